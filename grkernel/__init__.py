@@ -67,6 +67,14 @@ _MODULES_BY_NAME = {
     "Stream": "runtime.streams",
     "capture": "runtime.graph",
     "from_dlpack": "runtime.sharing",
+    "BLAS": "blas",
+    "compute": "fusion",
+    "fuse": "fusion",
+    "lazy": "fusion",
+    "benchmark": "measuring",
+    "profile": "measuring",
+    "tune": "measuring",
+    "load_ipython_extension": "notebook",
 }
 
 if not _typing.TYPE_CHECKING:

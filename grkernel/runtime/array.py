@@ -11,6 +11,7 @@ import numpy as np
 from grkernel.errors import ArgumentError
 from grkernel.runtime import shortcuts
 from grkernel.runtime.allocation import allocate, checked_order, split_shape_and_order
+from grkernel.runtime.arithmetic import Arithmetic
 from grkernel.runtime.conversion import Array, Misfit, checked_number, checked_values
 from grkernel.runtime.elements import DType, Element, element_type
 from grkernel.runtime.foreign import to_host
@@ -33,7 +34,7 @@ _SHARE_WRITTEN_FIRST = 16
 _SMALL_NUMPY_NUMBERS = frozenset({np.float32, np.float16, np.int32, np.int64, np.uint8, np.uint32})
 
 
-class DeviceArray:
+class DeviceArray(Arithmetic):
     """`DeviceArray(type, *shape, order="C")`: a zeroed array on the current device.
 
     `DeviceArray("int", 100)`, `DeviceArray("float", 28, 28, "F")`, `DeviceArray(np.half, (3, 4))`.

@@ -1,0 +1,5 @@
+"""The operators of a `DeviceArray`."""
+
+
+class Arithmetic:
+    __slots__ = ()
