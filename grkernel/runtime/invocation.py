@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from grkernel import activity
 from grkernel.compiler.image import Entry
 from grkernel.errors import ArgumentError
 from grkernel.nidl.types import Pointer
@@ -34,8 +35,9 @@ class Invoker:
     def __init__(self, entry: Entry, device: Device, variables: Variables) -> None:
         self.entry = entry
         self.device = device
-        loaded = variables.load(entry.image, device)
-        self.function = loaded.module.function(entry)
+        with activity.span("compile", entry.signature.name, device.name, "load"):
+            loaded = variables.load(entry.image, device)
+            self.function = loaded.module.function(entry)
         self.variables = VariablesInUse(variables, loaded) if entry.image.variables else None
         types = [parameter.type for parameter in entry.signature.parameters]
         self.pointers = {at: kind for at, kind in enumerate(types) if isinstance(kind, Pointer)}

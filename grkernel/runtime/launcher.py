@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Never
+from typing import Any, ClassVar, Never
 
+from grkernel import activity
 from grkernel.errors import ArgumentError, UnsupportedError
-from grkernel.runtime.configuration import Request
-from grkernel.runtime.device import Launch, RepeatableLaunch
+from grkernel.runtime.configuration import Configuration, Request
+from grkernel.runtime.device import Launch, Memory, RepeatableLaunch
 from grkernel.runtime.fastpath import generate_call
 from grkernel.runtime.invocation import Invoker
+from grkernel.runtime.locks import new_lock
 from grkernel.runtime.placement import Scope, chosen, current, forget_keys_with, recorder
 from grkernel.runtime.routine import Routine
 
 _DELEGATES_KEPT = 64
+_choosing_calls = new_lock()
 
 
 class Launcher:
@@ -79,7 +83,8 @@ class Launcher:
 class _PreparedLauncher(Launcher):
     """For one kernel in one scope. Its subclasses have a generated `__call__`."""
 
-    __slots__ = ("_buffer", "_choice", "_invoker", "_launch", "_repeats")
+    __slots__ = ("_buffer", "_choice", "_configuration", "_invoker", "_launch", "_repeats")
+    _call_quickly: ClassVar[Callable[..., Launcher]]
 
     def __init__(
         self,
@@ -87,11 +92,13 @@ class _PreparedLauncher(Launcher):
         request: Request,
         stream: Scope | None,
         invoker: Invoker,
+        configuration: Configuration,
         launch: Launch,
     ) -> None:
         super().__init__(routine, request, stream)
         self._choice = chosen.get()
         self._invoker = invoker
+        self._configuration = configuration
         self._launch = launch
         if isinstance(launch, RepeatableLaunch):
             self._buffer, self._repeats = launch.buffer, launch.repeats
@@ -100,6 +107,37 @@ class _PreparedLauncher(Launcher):
         self._invoker.invoke(self._launch, arguments)
         self._routine.launches += 1
         return self
+
+    def _call_observed(self, /, *arguments: Any, **named: Never) -> Launcher:
+        if named or chosen.get() is not self._choice:
+            return self._call_elsewhere(arguments, named)
+        self._invoker.invoke(self._launch_observed, arguments)
+        self._routine.launches += 1
+        return self
+
+    def _launch_observed(self, packed: bytes, memories: tuple[Memory | None, ...]) -> None:
+        invoker, detail = self._invoker, _summary(self._configuration)
+        with activity.span("launch", invoker.entry.signature.name, invoker.device.name, detail):
+            self._launch(packed, memories)
+
+
+def choose_calls() -> None:
+    """Follow a change of `activity.observer`, which no launch then has to look at."""
+    with _choosing_calls:
+        for kind in _PreparedLauncher.__subclasses__():
+            _choose_call(kind)
+
+
+def _choose_call(kind: Any) -> None:
+    kind.__call__ = kind._call_quickly if activity.observer is None else kind._call_observed
+
+
+def _summary(configuration: Configuration) -> str:
+    grid, block = (
+        "x".join(map(str, sizes)).removesuffix("x1").removesuffix("x1")
+        for sizes in (configuration.grid, configuration.block)
+    )
+    return f"grid {grid}, block {block}"
 
 
 def make_launcher(routine: Routine, request: Request, stream: Scope | None) -> Launcher:
@@ -120,11 +158,13 @@ def _prepare(
     types = tuple(parameter.type for parameter in entry.signature.parameters)
     traits = (invoker.variables is not None, isinstance(launch, RepeatableLaunch))
     kind = _launcher_class(types, entry.offsets, entry.sizes, device, *traits)
-    return kind(routine, request, stream, invoker, launch)
+    return kind(routine, request, stream, invoker, configuration, launch)
 
 
 @lru_cache(maxsize=256)
 def _launcher_class(*key: Any) -> type[_PreparedLauncher]:
     """A class of its own saves a Python frame on each call. It holds no kernel and no array."""
-    members = {"__slots__": (), "__call__": generate_call(*key), "__doc__": Launcher.__doc__}
-    return type("Launcher", (_PreparedLauncher,), members)
+    members = {"__slots__": (), "_call_quickly": generate_call(*key), "__doc__": Launcher.__doc__}
+    with _choosing_calls:
+        _choose_call(kind := type("Launcher", (_PreparedLauncher,), members))
+    return kind
