@@ -13,6 +13,11 @@ _STD = Node("name", "std")
 _DIGITS = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
+def symbol_of(signature: Signature) -> str:
+    """What a library exports the function as: its name, mangled if the signature says `cxx`."""
+    return mangle(signature) if signature.cxx else signature.name
+
+
 def mangle(signature: Signature) -> str:
     """The symbol of a C++ function that is not a template and takes no class template."""
     text = str(signature)

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
 from grkernel.errors import SignatureError
 from grkernel.nidl.plain import plain_parameters, plain_signature
 from grkernel.nidl.signature import Parameter, Signature
+from grkernel.nidl.syntax import error_at, explained, grammar
 from grkernel.nidl.types import SCALARS, VECTORS, Direction, Pointer, Struct, Type
 
 if TYPE_CHECKING:
-    from lark import Lark, Token, Tree, UnexpectedInput
+    from lark import Token, Tree, UnexpectedInput
 
 MAX_LENGTH = 200_000
 MAX_POINTER_DEPTH = 32
 
 _EXAMPLE = "inc(a: inout pointer sint32, n: sint32)"
-_CONTEXT = 60  # characters shown on either side of the caret
+_NFI_TYPE = r"(?i)\b(void|[su]int(8|16|32|64)|float|double|pointer|string)\b(?!\s*:)"
+NO_RESULT = "a host function needs its result type, such as ': sint32' or ': void'"
 
 # What people write for a NIDL type when they think in C or NumPy.
 _MEANT = {
@@ -38,7 +38,7 @@ _MEANT = {
     **{f"uint{bits}_t": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 
-_TERMINALS = {
+TERMINALS = {
     "WORD": "a name or type",
     "NUMBER": "a size",
     "POINTER": "'pointer'",
@@ -66,6 +66,17 @@ def parse_parameters(name: str, text: str) -> Signature:
     return Signature(words[1].strip() if cxx else name.strip(), parameters, cxx, result)
 
 
+def parse_host_signature(text: str) -> Signature:
+    """Parse `[cxx] name(parameters): result`, where the types may also be spelled as in NFI."""
+    name, bracket, rest = _checked(text).partition("(")
+    rest = re.sub(_NFI_TYPE, lambda match: match[0].lower(), rest)
+    text = name + bracket + re.sub(r"\[\s*+(\w++)\s*+\]", r"pointer \1", rest)
+    signature = _signature(text)
+    if signature.result is None and _parse(text, "signature").children[-1] is None:
+        raise error_at(text, len(text.rstrip()), NO_RESULT)
+    return signature
+
+
 def _checked(text: object) -> str:
     if not isinstance(text, str):
         raise SignatureError(
@@ -79,7 +90,7 @@ def _checked(text: object) -> str:
 @lru_cache(maxsize=256)
 def _signature(text: str) -> Signature:
     cxx, name, parameters, result = _parse(text, "signature").children
-    reader = _Reader(text)
+    reader = Reader(text)
     return Signature(
         reader.name(name), reader.parameters(parameters), bool(cxx), reader.result(result)
     )
@@ -88,68 +99,40 @@ def _signature(text: str) -> Signature:
 @lru_cache(maxsize=256)
 def _parameter_list(text: str) -> tuple[tuple[Parameter, ...], Type | None]:
     parameters, *result = _parse(text, "parameter_list").children
-    reader = _Reader(text)
+    reader = Reader(text)
     return reader.parameters(parameters), reader.result(result[0]) if result else None
-
-
-@cache
-def _parser() -> Lark:
-    from lark import Lark
-
-    with open(os.path.join(os.path.dirname(__file__), "signature.lark"), encoding="utf-8") as file:
-        starts = ["signature", "parameter_list"]
-        return Lark(file.read(), parser="lalr", start=starts, propagate_positions=True)
 
 
 def _parse(text: str, start: str) -> Any:
     from lark import UnexpectedInput
 
     try:
-        return _parser().parse(text, start=start)
+        return grammar("signature", "signature", "parameter_list").parse(text, start=start)
     except UnexpectedInput as error:
         raise _syntax_error(text, error) from None
 
 
 def _syntax_error(text: str, error: UnexpectedInput) -> SignatureError:
-    token = getattr(error, "token", None)
-    at_end = token is not None and token.type == "$END"
-    position = len(text.rstrip()) if at_end else error.pos_in_stream or 0
-    terminals: Iterable[str] = getattr(error, "accepts", None) or getattr(error, "allowed", ())
-    expected = " or ".join(words for name, words in _TERMINALS.items() if name in terminals)
-    found = "the signature ends early" if at_end else f"unexpected {text[position]!r}"
-    problem = f"{found}; expected {expected}" if expected else found
+    position, problem = explained(text, error, "signature", TERMINALS)
     if "__global__" in text:
         problem += ". This is source text; a kernel's name is enough"
     elif re.search(r"\w\s*\*|\b(int|float|double|size_t)\s+\w", text):
         problem += ". This is C; give only the kernel's name, or write its types in NIDL"
-    return _error(text, position, f"{problem}. A signature looks like {_EXAMPLE}")
+    return error_at(text, position, f"{problem}. A signature looks like {_EXAMPLE}")
 
 
-def _error(text: str, position: int, problem: str) -> SignatureError:
-    before = text[:position].rpartition("\n")[2][-_CONTEXT:]
-    after = text[position:].partition("\n")[0][:_CONTEXT]
-    line = "".join(c if c.isprintable() else " " for c in before + after)
-    number = text.count("\n", 0, position) + 1
-    where = f"line {number}: " if "\n" in text.strip() else ""
-    return SignatureError(f"{where}{problem}\n    {line}\n    {' ' * len(before)}^")
-
-
-class _Reader:
+class Reader:
     """Turns parse trees of one text into values."""
 
-    def __init__(self, text: str) -> None:
-        self._text = text
+    def __init__(self, text: str, path: str | None = None) -> None:
+        self._text, self._path = text, path
 
     def name(self, tree: Tree[Any]) -> str:
-        pieces = []
-        for child in tree.children:
-            if isinstance(child, str):
-                pieces.append("::")  # grCUDA's documentation writes `aa:bb::f` too
-            else:
-                pieces.append(
-                    " ".join(self._text[child.meta.start_pos : child.meta.end_pos].split())
-                )
-        return "".join(pieces).removeprefix("::")
+        # grCUDA's documentation writes `aa:bb::f` too.
+        return "::".join(self.spelling(part) for part in tree.children if not isinstance(part, str))
+
+    def spelling(self, tree: Tree[Any]) -> str:
+        return " ".join(self._text[tree.meta.start_pos : tree.meta.end_pos].split())
 
     def parameters(self, tree: Any) -> tuple[Parameter, ...]:
         given = {str(child.children[0]) for child in tree.children if child.children[0]}
@@ -160,12 +143,12 @@ class _Reader:
             if type_ is None:
                 if word is None and len(tree.children) == 1:
                     return ()  # C's `f(void)`
-                raise self._error(type_tree, "a parameter cannot be void; write 'pointer void'")
+                raise self.error(type_tree, "a parameter cannot be void; write 'pointer void'")
             name = str(word or f"arg{index}")
             while word is None and name in given:
                 name += "_"
             if name in parameters:
-                raise self._error(child, f"two parameters are named {name!r}")
+                raise self.error(child, f"two parameters are named {name!r}")
             parameters[name] = Parameter(name, type_)
         return tuple(parameters.values())
 
@@ -179,7 +162,7 @@ class _Reader:
             name, size = tree.children
             return Struct(self.name(name), None if size is None else int(size))
         if depth == MAX_POINTER_DEPTH:
-            raise self._error(tree, f"pointers may nest {MAX_POINTER_DEPTH} deep")
+            raise self.error(tree, f"pointers may nest {MAX_POINTER_DEPTH} deep")
         word, pointee = tree.children
         direction = "in" if word == "const" else str(word or "inout")
         return Pointer(pointee and self._type(pointee, depth + 1), cast(Direction, direction))
@@ -196,7 +179,8 @@ class _Reader:
         close = get_close_matches(word.lower()[:40], [*SCALARS, *VECTORS, "pointer"], 1)
         meant = _MEANT.get(word) or next(iter(close), None)
         fix = f"did you mean {meant!r}?" if meant else f"the scalars are {', '.join(SCALARS)}"
-        raise _error(self._text, word.start_pos or 0, f"unknown type {word[:40]!r}; {fix}")
+        raise self.error(word, f"unknown type {word[:40]!r}; {fix}")
 
-    def _error(self, tree: Any, problem: str) -> SignatureError:
-        return _error(self._text, tree.meta.start_pos, problem)
+    def error(self, node: Any, problem: str) -> SignatureError:
+        position = getattr(node, "meta", node).start_pos
+        return error_at(self._text, position, problem, self._path)

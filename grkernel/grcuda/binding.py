@@ -1,0 +1,119 @@
+"""`bindall`: every function of a NIDL file, in a namespace."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import grkernel
+from grkernel.compiler.text import read_source
+from grkernel.errors import ArgumentError, CompileError, SignatureError
+from grkernel.grcuda.namespace import Loader, Namespace
+from grkernel.grcuda.root import CU
+from grkernel.nidl.files import parse_file
+from grkernel.nidl.mangle import symbol_of
+from grkernel.nidl.signature import Signature
+from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.locks import new_lock
+from grkernel.runtime.routine import Routine
+from grkernel.runtime.variables import Variables
+from grkernel.runtime.wording import describe
+
+MAX_DEPTH = 64
+
+_PACKAGE = Path(grkernel.__file__).parent
+_READY_FILES = (_PACKAGE / "signatures", _PACKAGE.parent / "signatures")  # a wheel; a checkout
+_lock = new_lock()
+
+
+def bindall(
+    namespace: str, file: str | os.PathLike[str], nidl_file: str | os.PathLike[str]
+) -> Namespace:
+    """Bind the kernels or host functions that `nidl_file` lists, and return their namespace.
+
+    `namespace` may nest, as in "aa::bb", and may exist. Each function is looked up on first use.
+    """
+    parts = _parts(namespace)
+    binary, path = _path(file, "a binary or library"), _nidl_path(nidl_file)
+    has_kernels, signatures = parse_file(read_text(path), path)
+    # A bare name that is no file here is for the dynamic loader to find.
+    if has_kernels or os.sep in binary or os.path.exists(binary):
+        binary = os.path.abspath(binary)
+    load = _kernel_loader(binary) if has_kernels else partial(_host_function, binary)
+    loaders: dict[str, Loader] = {name: partial(load, each) for name, each in signatures.items()}
+    with _lock:
+        return _register(parts, loaders, path)
+
+
+def read_text(path: str) -> str:
+    try:
+        return read_source(path)
+    except CompileError as error:
+        if "holds binary data" in str(error):
+            raise SignatureError(f"{path} holds binary data, not text") from None
+        raise SignatureError(str(error)) from None
+
+
+def _parts(namespace: object) -> list[str]:
+    if isinstance(namespace, str):
+        parts = [part.strip() for part in re.split("::?", namespace.strip().removeprefix("::"))]
+        if len(parts) <= MAX_DEPTH and all(map(str.isidentifier, parts)):
+            return parts
+    raise ArgumentError(
+        f"bindall: expected a namespace such as 'mine' or 'aa::bb', of at most {MAX_DEPTH} levels, "
+        f"got {describe(namespace)}"
+    )
+
+
+def _path(path: object, what: str) -> str:
+    if not isinstance(path, (str, os.PathLike)):
+        raise ArgumentError(f"bindall: expected the path of {what}, got {describe(path)}")
+    return os.path.expanduser(os.fsdecode(path))
+
+
+def _nidl_path(given: object) -> str:
+    path = _path(given, "a NIDL file")
+    if os.sep in path or os.path.exists(path):
+        return path
+    return next((str(d / path) for d in _READY_FILES if os.path.isfile(d / path)), path)
+
+
+def _kernel_loader(path: str) -> Callable[[Signature], Kernel]:
+    from grkernel.compiler.binary import BinaryUnit
+
+    unit, variables = cache(partial(BinaryUnit, path)), Variables()
+    return lambda signature: Kernel(Routine(unit(), variables, signature.name, signature))
+
+
+def _host_function(library: str, signature: Signature) -> Any:
+    from grkernel.grcuda.host_functions import host_function
+
+    return host_function(library, signature, signature.result, symbol_of(signature))
+
+
+def _register(parts: list[str], loaders: dict[str, Loader], path: str) -> Namespace:
+    """Every refusal comes before the first change."""
+    target, missing = CU, list(parts)
+    while missing and missing[0] in target:
+        name = missing.pop(0)
+        inner = CU if target is CU and name == "CU" else target._members.get(name)
+        if not isinstance(inner, Namespace):
+            raise SignatureError(
+                f"bindall: {target._path}::{name} exists, and is not a namespace that bindall "
+                "made; choose another name"
+            )
+        target = inner
+    if not missing and (taken := [name for name in loaders if name in target]):
+        raise SignatureError(
+            f"bindall: {target._path} already has {', '.join(taken[:10])}, which {path} lists; "
+            "bind the file to another namespace"
+        )
+    for name in missing:
+        inner = Namespace(name if target is CU else f"{target._path}::{name}")
+        target = target._members.setdefault(name, inner)
+    target._loaders.update(loaders)
+    return target

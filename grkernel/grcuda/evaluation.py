@@ -1,0 +1,50 @@
+"""`eval`: grCUDA's expression language."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from grkernel.errors import ArgumentError
+from grkernel.grcuda.namespace import Namespace, hint
+from grkernel.grcuda.root import CU
+from grkernel.nidl.expression import Allocation, Name, parse_expression
+from grkernel.nidl.syntax import error_at
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.wording import describe
+
+
+def eval(expression: str) -> Any:
+    """The value of `"float[10][20]"`, `'DeviceArray("int", 8)'`, `"CU"` or `"NS::name"`."""
+    if not isinstance(expression, str):
+        raise ArgumentError(
+            f"eval: expected a string such as 'float[100]', got {describe(expression)}"
+        )
+    parsed = parse_expression(expression)
+    if isinstance(parsed, Allocation):
+        return DeviceArray(parsed.type, parsed.shape)
+    if isinstance(parsed, Name):
+        return _look_up(expression, parsed)
+    function = _look_up(expression, parsed.function)
+    if not callable(function):
+        problem = f"{'::'.join(parsed.function.parts)} is not a function"
+        raise error_at(expression, parsed.function.position, problem)
+    return function(
+        *(_look_up(expression, a) if isinstance(a, Name) else a for a in parsed.arguments)
+    )
+
+
+def _look_up(expression: str, name: Name) -> Any:
+    found: Any = CU
+    for depth, part in enumerate(name.parts):
+        if not _has_member(found, part):
+            owner = "::".join(name.parts[:depth]) or "CU"
+            problem = f"{owner} has no member {part[:100]!r}{hint(part, dir(found))}"
+            raise error_at(expression, name.position, problem)
+        found = found[part] if isinstance(found, Namespace) else getattr(found, part)
+    return found
+
+
+def _has_member(owner: object, name: str) -> bool:
+    if isinstance(owner, Namespace):
+        return name in owner
+    return not name.startswith("_") and hasattr(owner, name)

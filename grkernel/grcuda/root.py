@@ -1,0 +1,63 @@
+"""`CU`, the root namespace: the package's public names, grCUDA's, and what `bindall` adds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import grkernel
+from grkernel.grcuda.namespace import Loader, MissingLibrary, Namespace, hint
+
+_MODULES_BY_NAME = {
+    "Map": "grcuda.mapping",
+    "bindall": "grcuda.binding",
+    "eval": "grcuda.evaluation",
+    "getoptions": "grcuda.options",
+    "map": "grcuda.mapping",
+    "shred": "grcuda.shredding",
+}
+_MISSING_LIBRARIES = {"ML": "cuML", "TRT": "TensorRT", "SPARSE": "CuPy's cupyx.scipy.sparse"}
+
+
+class _Root(Namespace):
+    __slots__ = ()
+
+    def _loader(self, name: str) -> Loader | None:
+        return _built_in().get(name) or super()._loader(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*_built_in(), *super().__iter__()]))
+
+
+CU: Namespace = _Root("CU")
+
+
+@cache
+def _built_in() -> dict[str, Loader]:
+    return {
+        "CU": lambda: CU,
+        **{name: partial(getattr, grkernel, name) for name in grkernel.__all__},
+        **{name: partial(_load, module, name) for name, module in _MODULES_BY_NAME.items()},
+        **{name: partial(MissingLibrary, name, use) for name, use in _MISSING_LIBRARIES.items()},
+    }
+
+
+def _load(module: str, name: str) -> Any:
+    return getattr(import_module(f"grkernel.{module}"), name)
+
+
+def package_attribute(name: str) -> Any:
+    """`grkernel.<name>`, for a name that the package itself does not define."""
+    if _is_submodule(name):  # The import system asks first, and loads the module if this raises.
+        raise AttributeError(f"module 'grkernel' has no attribute {name!r}")
+    if name not in CU:
+        raise AttributeError(f"module 'grkernel' has no attribute {name!r}{hint(name, CU)}")
+    return CU[name]
+
+
+@cache
+def _is_submodule(name: str) -> bool:
+    return name.isidentifier() and find_spec(f"grkernel.{name}") is not None

@@ -1,0 +1,110 @@
+"""From the text of a grCUDA expression to what it asks for, with its arithmetic done."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from grkernel.errors import SignatureError
+from grkernel.nidl.syntax import error_at, explained, grammar
+
+MAX_LENGTH = 1_000_000
+MAX_BITS = 64
+
+_EXAMPLES = """float[10][20], DeviceArray("int", 8) or BLAS::cublasSgemm"""
+_TERMINALS = {
+    "WORD": "a name",
+    "NUMBER": "a whole number",
+    "STRING": "a string in double quotes",
+    "PLUS": "an operator",
+    "LPAR": "'('",
+    "RPAR": "')'",
+    "LSQB": "'['",
+    "RSQB": "']'",
+    "COMMA": "','",
+    "$END": "the end",
+}
+_PLAIN = re.compile(r"([A-Za-z_]\w*+)((?:\[[0-9]{1,18}\])*+)", re.ASCII)
+
+
+class Name(NamedTuple):
+    parts: tuple[str, ...]
+    position: int
+
+
+class Allocation(NamedTuple):
+    type: str
+    shape: tuple[int, ...]
+
+
+class Call(NamedTuple):
+    function: Name
+    arguments: tuple[Name | str | int, ...]
+
+
+Expression = Name | Allocation | Call
+
+
+def parse_expression(text: str) -> Expression:
+    if len(text) > MAX_LENGTH:
+        raise SignatureError(f"an expression may have {MAX_LENGTH} characters, got {len(text)}")
+    if match := _PLAIN.fullmatch(text):  # Most are this simple, and the grammar is slow to load.
+        shape = tuple(map(int, re.findall("[0-9]+", match[2])))
+        return Allocation(match[1], shape) if shape else Name((match[1],), 0)
+
+    from lark import UnexpectedInput
+
+    try:
+        expression: Any = grammar("expression", "start", transformer=_Builder).parse(text)
+    except UnexpectedInput as error:
+        position, problem = explained(text, error, "expression", _TERMINALS)
+        raise error_at(text, position, f"{problem}. Expressions look like {_EXAMPLES}") from None
+    except _BadArithmetic as error:
+        raise error_at(text, *error.args) from None
+    return expression  # type: ignore[no-any-return]
+
+
+class _BadArithmetic(Exception):
+    pass
+
+
+class _Builder:
+    """The parser calls these as it reduces, so no depth of brackets recurses."""
+
+    @staticmethod
+    def allocation(children: list[Any]) -> Allocation:
+        words = [child for child in children if isinstance(child, str)]
+        return Allocation(" ".join(words), tuple(children[len(words) :]))
+
+    @staticmethod
+    def call(children: list[Any]) -> Call:
+        return Call(children[0], tuple(children[1:]))
+
+    @staticmethod
+    def name(words: list[Any]) -> Name:
+        return Name(tuple(map(str, words)), words[0].start_pos)
+
+    @staticmethod
+    def string(children: list[Any]) -> str:
+        return str(children[0][1:-1])
+
+    @staticmethod
+    def number(children: list[Any]) -> int:
+        digits = children[0].lstrip("0")[:MAX_BITS]  # That many are out of range already.
+        return _in_range(int(digits or 0), children[0])
+
+    @staticmethod
+    def operation(children: list[Any]) -> int:
+        left, sign, right = children
+        if sign in "+-*":
+            return _in_range({"+": left + right, "-": left - right, "*": left * right}[sign], sign)
+        if right == 0:
+            raise _BadArithmetic(sign.start_pos, "division by zero")
+        quotient: int = abs(left) // abs(right) * (-1 if (left < 0) != (right < 0) else 1)  # as C
+        return quotient if sign == "/" else int(left - quotient * right)
+
+
+def _in_range(number: int, token: Any) -> int:
+    if number.bit_length() > MAX_BITS:
+        raise _BadArithmetic(token.start_pos, f"an integer may have {MAX_BITS} bits")
+    return number

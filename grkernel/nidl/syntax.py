@@ -1,0 +1,54 @@
+"""Loads the grammars, and points at a place in a text. Importing this does not import lark."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from grkernel.errors import SignatureError
+
+if TYPE_CHECKING:
+    from lark import Lark, UnexpectedInput
+
+_CONTEXT = 60  # characters shown on either side of the caret
+
+
+@cache
+def grammar(name: str, *starts: str, transformer: Any = None) -> Lark:
+    from lark import Lark
+
+    with open(os.path.join(os.path.dirname(__file__), f"{name}.lark"), encoding="utf-8") as file:
+        return Lark(
+            file.read(),
+            parser="lalr",
+            start=list(starts),
+            propagate_positions=transformer is None,
+            transformer=transformer,
+        )
+
+
+def explained(
+    text: str, error: UnexpectedInput, what: str, words_by_terminal: dict[str, str]
+) -> tuple[int, str]:
+    """Where the parser stopped, and why."""
+    token = getattr(error, "token", None)
+    at_end = token is not None and token.type == "$END"
+    position = len(text.rstrip()) if at_end else error.pos_in_stream or 0
+    terminals: Iterable[str] = getattr(error, "accepts", None) or getattr(error, "allowed", ())
+    expected = " or ".join(words for name, words in words_by_terminal.items() if name in terminals)
+    found = f"the {what} ends early" if at_end else f"unexpected {text[position]!r}"
+    return position, f"{found}; expected {expected}" if expected else found
+
+
+def error_at(text: str, position: int, problem: str, path: str | None = None) -> SignatureError:
+    start = text[:position].rpartition("\n")[2]
+    before, after = start[-_CONTEXT:], text[position:].partition("\n")[0][:_CONTEXT]
+    line = "".join(c if c.isprintable() else " " for c in before + after)
+    number = text.count("\n", 0, position) + 1
+    if path is not None:
+        where = f"{path}:{number}:{len(start) + 1}: "
+    else:
+        where = f"line {number}: " if "\n" in text.strip() else ""
+    return SignatureError(f"{where}{problem}\n    {line}\n    {' ' * len(before)}^")

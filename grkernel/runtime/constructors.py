@@ -1,0 +1,48 @@
+"""grCUDA's ways to fix an element type first: `DeviceArray(type)` and `DeviceArray.map`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NoReturn
+
+from grkernel.errors import ArgumentError
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.creation import array
+from grkernel.runtime.elements import element_type
+from grkernel.runtime.wording import describe
+
+
+class ArrayConstructor:
+    """`DeviceArray("int")`: call it with the sizes to get an array."""
+
+    __slots__ = ("_dtype", "_name")
+
+    def __init__(self, dtype: Any) -> None:
+        self._dtype, self._name = dtype, element_type(dtype, "DeviceArray").name
+
+    def __call__(self, *shape: Any, order: str | None = None) -> DeviceArray:
+        return DeviceArray(self._dtype, *shape, order=order)
+
+    def __getitem__(self, *_: object) -> NoReturn:
+        raise ArgumentError(
+            "this makes arrays and is not one; give the size after the type, as in "
+            f"DeviceArray({self._name!r}, 100)"
+        )
+
+    __setitem__ = __getitem__
+
+    def __repr__(self) -> str:
+        return f"<constructor of DeviceArrays of {self._name}>"
+
+
+def mapped(dtype: Any, *data: Any) -> Any:
+    element = element_type(dtype, "DeviceArray.map")
+    if not data:
+        return partial(mapped, dtype)
+    source = data[0]
+    if len(data) > 1 or not hasattr(source, "__len__"):
+        given = describe(source) if len(data) == 1 else f"{len(data)} arguments"
+        raise ArgumentError(f"DeviceArray.map: expected one sequence after the type, got {given}")
+    if isinstance(source, DeviceArray) and source._region.element == element:
+        return source if source._dense_type else source.copy()
+    return array(list(source) if isinstance(source, bytes) else source, dtype)
