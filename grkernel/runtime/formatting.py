@@ -19,9 +19,9 @@ def format_values(region: Region, separator: str, prefix: str = "") -> str:
     if region.storage.is_freed:
         return "<freed>"
     options = np.get_printoptions()
-    is_summary = region.layout.size > options["threshold"]
+    is_summary, edge = region.layout.size > options["threshold"], options["edgeitems"]
     try:
-        values = _corners(region, options["edgeitems"]) if is_summary else region.snapshot()
+        values = corners(region, edge, 2 * edge) if is_summary else region.snapshot()
     except GrKernelError as error:
         return f"<unreadable: {error}>"
     if values is None:
@@ -30,7 +30,7 @@ def format_values(region: Region, separator: str, prefix: str = "") -> str:
     return np.array2string(values, separator=separator, prefix=prefix, threshold=threshold)
 
 
-def _corners(region: Region, edge: int) -> Array | None:
+def corners(region: Region, edge: int, whole_up_to: int) -> Array | None:
     """A small array with the same summary: each long axis keeps its ends and one filler."""
     layout = region.layout
     shape = [min(extent, 2 * edge + 1) for extent in layout.shape]
@@ -38,7 +38,7 @@ def _corners(region: Region, edge: int) -> Array | None:
         return None
     values = np.zeros(shape, region.element.dtype)
     ends = (slice(edge), slice(-edge, None)) if edge else ()
-    parts = [ends if extent > 2 * edge else (slice(None),) for extent in layout.shape]
+    parts = [ends if extent > whole_up_to else (slice(None),) for extent in layout.shape]
     with region.storage.lock:
         for corner in itertools.product(*parts):
             values[corner] = region.at(layout.select(corner)[0]).peek(read_ahead=False)

@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Never, NoReturn, SupportsIndex
 
-from grkernel.errors import ArgumentError, LaunchError, SignatureError
+from grkernel.errors import ArgumentError, GrKernelError, LaunchError, SignatureError
 from grkernel.nidl.signature import Signature
 from grkernel.runtime.configuration import TWO_CALLS, Request, read_configuration, read_coverage
 from grkernel.runtime.device import Function
+from grkernel.runtime.documentation import OfRoutine, help_text
 from grkernel.runtime.launcher import Launcher, make_launcher
 from grkernel.runtime.placement import Scope, chosen, current, forget_keys_with, recorder
 from grkernel.runtime.routine import Routine
 from grkernel.runtime.wording import describe
+from grkernel.tracebacks import hide_own_frames, hiding_own_frames
 
 if TYPE_CHECKING:
     from grkernel.runtime.streams import Stream
@@ -27,8 +29,9 @@ _choice = chosen.get
 
 
 class Kernel:
-    """`kernel(grid, block)(arguments)` launches it on the current device."""
-
+    __doc__ = OfRoutine(  # type: ignore[assignment]
+        help_text, "`kernel(grid, block)(arguments)` launches it on the current device."
+    )
     __slots__ = ("__weakref__", "_launchers", "_routine")
     __module__ = "grkernel"
 
@@ -67,6 +70,7 @@ class Kernel:
             "num_regs": function.registers,
         }
 
+    @hiding_own_frames
     def occupancy(self, block: Dimensions, shared_bytes: int = 0) -> int:
         """How many such blocks one multiprocessor of the current device holds at once."""
         function = self._function("occupancy")
@@ -105,15 +109,19 @@ class Kernel:
                 return self._launchers[key]
             except KeyError:
                 pass
-            request = read_configuration(self.name, grid, block, shared_bytes)
-            return self._keep(key, request, stream)
-        if misplaced:
-            raise LaunchError(f"{self.name}: {TWO_CALLS}")
-        size: object = shared_bytes
-        if stream is None and type(size) is not int and _is_stream(size):
-            size, stream = 0, size  # grCUDA's k(grid, block, stream)
-        request = read_configuration(self.name, grid, block, size, cooperative, cluster)
-        return self._find(request, stream)
+        else:
+            key = None
+        try:
+            if misplaced:
+                raise LaunchError(f"{self.name}: {TWO_CALLS}")
+            size: object = shared_bytes
+            if stream is None and type(size) is not int and _is_stream(size):
+                size, stream = 0, size  # grCUDA's k(grid, block, stream)
+            request = read_configuration(self.name, grid, block, size, cooperative, cluster)
+            return self._keep(key, request, stream) if key else self._find(request, stream)
+        except GrKernelError as error:
+            hide_own_frames(error)
+            raise
 
     def over(self, threads: Dimensions, shared_bytes: int = 0, stream: Any = None) -> Launcher:
         """A launcher with at least `threads` threads: n, (nx, ny) or (nx, ny, nz).
@@ -126,8 +134,14 @@ class Kernel:
                 return self._launchers[key]
             except KeyError:
                 pass
-            return self._keep(key, read_coverage(self.name, threads, shared_bytes), stream)
-        return self._find(read_coverage(self.name, threads, shared_bytes), stream)
+        else:
+            key = None
+        try:
+            request = read_coverage(self.name, threads, shared_bytes)
+            return self._keep(key, request, stream) if key else self._find(request, stream)
+        except GrKernelError as error:
+            hide_own_frames(error)
+            raise
 
     def __getitem__(self, key: object) -> NoReturn:
         raise LaunchError(f"{self.name}: use round brackets, as in kernel(grid, block)(arguments)")
@@ -161,6 +175,7 @@ class Kernel:
             )
         return self._routine.invoker(current(), ()).function
 
+    @hiding_own_frames
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a cubin that `bindkernel` can bind on a GPU and on the CPU device."""
         routine = self._routine
@@ -178,6 +193,11 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.signature or f'template {self.name}'}>"
+
+    def _repr_html_(self) -> str:
+        from grkernel.runtime.display import kernel_html
+
+        return kernel_html(self._routine)
 
     def __copy__(self) -> Kernel:
         return self  # as for a function

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from grkernel.errors import ArgumentError, GrKernelError, SignatureError
@@ -18,6 +19,7 @@ from grkernel.runtime.region import Region
 from grkernel.runtime.routine import Routine
 from grkernel.runtime.variables import Variables
 from grkernel.runtime.wording import describe
+from grkernel.tracebacks import hide_own_frames, hiding_own_frames
 
 if TYPE_CHECKING:
     from grkernel.compiler.unit import Unit
@@ -46,7 +48,11 @@ class Module:
         """A kernel by its C++ name, or by its signature."""
         kernel = self._kernels.get(name) if isinstance(name, str) else None
         if kernel is None:
-            routine = Routine(self._unit, self._variables, *read_name("module[name]", name))
+            try:
+                routine = Routine(self._unit, self._variables, *read_name("module[name]", name))
+            except GrKernelError as error:
+                hide_own_frames(error)
+                raise
             kernel = self._kernels.setdefault(name, Kernel(routine))
         return kernel
 
@@ -77,6 +83,10 @@ class Module:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *filter(str.isidentifier, self)]
 
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
+    @hiding_own_frames
     def symbol(self, name: str, dtype: Any = None, shape: Any = None) -> DeviceArray:
         """A `__device__` or `__constant__` variable, as an array that its kernels share.
 
@@ -109,6 +119,15 @@ class Module:
 
     def __repr__(self) -> str:
         return f"<module {self._unit.origin}: {', '.join(self) or 'no kernels'}>"
+
+    def _repr_html_(self) -> str:
+        from grkernel.runtime.display import module_html
+
+        routines: dict[str, Routine | None] = dict.fromkeys(self)
+        for name in routines:
+            with suppress(SignatureError):
+                routines[name] = self[name]._routine
+        return module_html(self._unit.origin, routines)
 
     def __copy__(self) -> Module:
         return self  # as for its kernels
