@@ -158,7 +158,7 @@ def test_a_module_offers_its_kernels_by_name():
     assert "inc" in dir(m)
     for kernel in (m.inc, m["aa::inc<int>"], m["aa::inc"], m["inc(pointer, sint32)"]):
         assert_increments(kernel)
-    assert not hasattr(m, "_repr_html_")
+    assert not hasattr(m, "_repr_latex_")
     assert not hasattr(m, "imc")
     with pytest.raises(cu.SignatureError, match="inc"):
         m["imc"]
