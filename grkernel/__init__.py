@@ -23,6 +23,13 @@ from grkernel.runtime.module import Module
 from grkernel.runtime.placement import device, getdevices, synchronize
 
 if _typing.TYPE_CHECKING:
+    # `eval` and `map` are not in `__all__`, or a star import would hide Python's own.
+    from grkernel.grcuda.binding import bindall
+    from grkernel.grcuda.evaluation import eval as eval
+    from grkernel.grcuda.mapping import Map
+    from grkernel.grcuda.mapping import map as map
+    from grkernel.grcuda.options import getoptions
+    from grkernel.grcuda.shredding import shred
     from grkernel.runtime.graph import Graph, capture
     from grkernel.runtime.sharing import from_dlpack
     from grkernel.runtime.streams import Event, Stream
@@ -41,12 +48,14 @@ __all__ = [
     "Kernel",
     "KernelFault",
     "LaunchError",
+    "Map",
     "Module",
     "SignatureError",
     "Stream",
     "Texture",
     "UnsupportedError",
     "array",
+    "bindall",
     "bindkernel",
     "buildkernel",
     "buildmodule",
@@ -55,6 +64,8 @@ __all__ = [
     "device",
     "from_dlpack",
     "getdevices",
+    "getoptions",
+    "shred",
     "synchronize",
 ]
 
@@ -80,10 +91,16 @@ _MODULES_BY_NAME = {
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name):
-        if name not in _MODULES_BY_NAME:
+        if name.startswith("_"):
             raise AttributeError(f"module 'grkernel' has no attribute {name!r}")
+        if name not in _MODULES_BY_NAME:
+            from grkernel.grcuda.root import package_attribute
+
+            return package_attribute(name)
         module = __import__(f"grkernel.{_MODULES_BY_NAME[name]}", fromlist=[name])
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        from grkernel.grcuda.root import CU
+
+        return sorted({*globals(), *dir(CU)})

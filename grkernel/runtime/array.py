@@ -58,10 +58,24 @@ class DeviceArray(Arithmetic):
     )
     __module__ = "grkernel"
 
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) == 1 and not keywords and cls is DeviceArray:
+            from grkernel.runtime.constructors import ArrayConstructor
+
+            return ArrayConstructor(arguments[0])
+        return object.__new__(cls)
+
     def __init__(self, dtype: Any, *shape: Any, order: str | None = None) -> None:
         element = element_type(dtype, "DeviceArray")
         extents, memory_order = split_shape_and_order(shape, order, "DeviceArray")
         self._attach(allocate(current(), element, extents, memory_order), is_view=False)
+
+    @staticmethod
+    def map(dtype: Any, *data: Any) -> Any:
+        """`data` as an array of `dtype`, copied unless it is one. Without it, such a function."""
+        from grkernel.runtime.constructors import mapped
+
+        return mapped(dtype, *data)
 
     @classmethod
     def _over(cls, region: Region, *, is_view: bool) -> DeviceArray:

@@ -54,7 +54,7 @@ def test_the_order_may_stand_anywhere_after_the_type(arguments):
         ((np.zeros(3), 3), r"grkernel\.array"),
         ((object, 3), "cannot hold"),
         (("U4", 3), "cannot hold"),
-        (("int",), "give the size"),
+        (("int", "F"), "give the size"),
         (("int", -1), "size must be.*-1"),
         (("int", 4.0), "use //"),
         (("int", True), "size must be"),
