@@ -8,6 +8,7 @@ from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING
 
+from grkernel import activity
 from grkernel.compiler import cache as disk_cache
 from grkernel.devices.cpu.executor import code_cache, jit
 from grkernel.devices.cpu.executor.job import MAX_RESIDENT_BLOCKS, Compiled, Job
@@ -96,19 +97,23 @@ class CpuKernel(Function):
 
     def _specialise(self, block: Dim3, level: str) -> Compiled:
         if (block, level) not in self._compiled:
-            variant = Variant(self._code.name, block, level, self._pointers, jit.host_processor())
-            description, _, code = self._cached(variant, lambda: self._build(variant)).partition(
-                b"\n"
-            )
-            translation = Translation(*json.loads(description))
-            translation = translation._replace(sites=[Site(*site) for site in translation.sites])
-            library = jit.Library(code, support().addresses_for(level), ["kernel"])
-            self._compiled[block, level] = Compiled(variant, translation, library)
+            with activity.span("compile", self._name, "cpu", "CPU translation, cache hit") as span:
+                self._compiled[block, level] = self._load(block, level, span)
         return self._compiled[block, level]
 
-    def _build(self, variant: Variant) -> bytes:
+    def _load(self, block: Dim3, level: str, span: activity.Span) -> Compiled:
+        variant = Variant(self._code.name, block, level, self._pointers, jit.host_processor())
+        entry = self._cached(variant, lambda: self._build(variant, span))
+        description, _, code = entry.partition(b"\n")
+        translation = Translation(*json.loads(description))
+        translation = translation._replace(sites=[Site(*site) for site in translation.sites])
+        library = jit.Library(code, support().addresses_for(level), ["kernel"])
+        return Compiled(variant, translation, library)
+
+    def _build(self, variant: Variant, span: activity.Span) -> bytes:
         from grkernel.devices.cpu.translate import translate
 
+        span.note("CPU translation")
         text, translation = translate(self._code, self._program.bodies, variant)
         return json.dumps(translation).encode() + b"\n" + jit.compile_ir(text, variant.processor)
 
