@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from grkernel.compiler import lookup, saved
+from grkernel.compiler import cache, lookup, saved
 from grkernel.compiler.containers import Code, Member, read_modules
 from grkernel.compiler.containers.member import architecture_number, runs_on
 from grkernel.compiler.image import Entry, Image, Variable
@@ -50,6 +50,12 @@ class BinaryUnit(Unit):
         self._lock = threading.RLock()
         self._modules: dict[tuple[str, int], _Module] = {}
         self._entries: dict[object, Entry] = {}
+
+    def digest(self) -> str:
+        return cache.key(self._data)
+
+    def with_defines(self, defines: Mapping[str, object]) -> Unit:
+        raise ArgumentError(f"{self.origin} is compiled already; defines need the kernel's source")
 
     def kernel_names(self) -> tuple[str, ...]:
         return self._names(self._any_target())

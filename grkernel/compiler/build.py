@@ -6,6 +6,7 @@ import marshal
 from functools import cached_property
 from typing import NamedTuple
 
+from grkernel import activity
 from grkernel.compiler import cache, cutlass, installation
 from grkernel.compiler.includes import Files
 from grkernel.compiler.options import Options
@@ -48,15 +49,7 @@ class Builder:
     def build(self, request: Request) -> Built:
         """A cache entry is the result, or the name of a header to add before asking again."""
         for _ in range(MAX_COMPUTED_INCLUDES):
-            key = self._key(request)
-            data = cache.load(key)
-            if data is None:
-                from grkernel.compiler.attempts import compile_request
-
-                result = compile_request(self.files, self.outline, self.options, request)
-                data = marshal.dumps(result if isinstance(result, str) else tuple(result))
-                cache.store(key, data)
-            entry = marshal.loads(data)
+            entry = marshal.loads(self._entry(request))
             if not isinstance(entry, str):
                 return Built(*entry)
             self.files.add_computed(entry)
@@ -65,6 +58,19 @@ class Builder:
             f"{self.files.main.name} includes more than {MAX_COMPUTED_INCLUDES} headers "
             "through macros"
         )
+
+    def _entry(self, request: Request) -> bytes:
+        with activity.span("compile", self.files.main.name, detail="NVRTC, cache hit") as span:
+            key = self._key(request)
+            data = cache.load(key)
+            if data is None:
+                from grkernel.compiler.attempts import compile_request
+
+                span.note("NVRTC")
+                result = compile_request(self.files, self.outline, self.options, request)
+                data = marshal.dumps(result if isinstance(result, str) else tuple(result))
+                cache.store(key, data)
+            return data
 
     def _key(self, request: Request) -> str:
         files = self.files

@@ -46,6 +46,15 @@ class Options(NamedTuple):
     def has(self, *names: str) -> bool:
         return any(flag.lstrip("-") in names for flag in self.flags)
 
+    def defining(self, defines: Mapping[str, object]) -> Options:
+        """With more macros, which replace those of the same names."""
+        names = "|".join(re.escape(str(name).partition("(")[0]) for name in defines)
+        replaced = re.compile(rf"(#define |--define-macro=)({names})\b")
+        added = read_options((), defines, ())
+        flags = (*(flag for flag in self.flags if not replaced.match(flag)), *added.flags)
+        macros = (*(line for line in self.macros if not replaced.match(line)), *added.macros)
+        return self._replace(flags=flags, macros=macros) if defines else self
+
     def target_for(self, target: str) -> str:
         """The device's target, refined by an `-arch` option where the device can follow it."""
         device = re.fullmatch(_TARGET, target)

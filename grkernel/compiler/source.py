@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from grkernel.compiler import lookup, saved, templates
+from grkernel.compiler import cache, lookup, saved, templates
 from grkernel.compiler.build import Builder, NameExpressionError, Request
 from grkernel.compiler.image import Entry, Image, Variable
 from grkernel.compiler.includes import Files
@@ -57,6 +57,22 @@ class SourceUnit(Unit):
     def __setstate__(self, state: tuple[str, Builder, tuple[str, ...]]) -> None:
         self.origin, self._builder, self._expressions = state
         self._forget()
+
+    def digest(self) -> str:
+        files, options = self._builder.files, self._builder.options
+        with self._lock:
+            return cache.key(*options.flags, *options.macros, *(file.text for file in files.all()))
+
+    def with_defines(self, defines: Mapping[str, object]) -> Unit:
+        from copy import deepcopy
+
+        with self._lock:  # A compilation may add headers, which depend on the macros.
+            builder = Builder(
+                deepcopy(self._builder.files), self._builder.options.defining(defines)
+            )
+        unit = object.__new__(SourceUnit)
+        unit.__setstate__((self.origin, builder, self._expressions))
+        return unit
 
     def kernel_names(self) -> tuple[str, ...]:
         with self._lock:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from grkernel.compiler.image import Entry, Image, Variable
 from grkernel.nidl.signature import Signature
@@ -18,6 +18,14 @@ class Unit(ABC):
     """
 
     origin: str
+
+    @abstractmethod
+    def digest(self) -> str:
+        """Of the contents, wherever they lie. Stored tuning results are found by it."""
+
+    @abstractmethod
+    def with_defines(self, defines: Mapping[str, object]) -> Unit:
+        """The same text with more macros, which replace those of the same names."""
 
     @abstractmethod
     def kernel_names(self) -> tuple[str, ...]:
