@@ -53,6 +53,11 @@ class Files:
         self.main = self._file(_printable(name), folder, text)
         self._read_waiting()
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+        if self.cutlass:  # It is not carried along, and another machine keeps it elsewhere.
+            self.cutlass = cutlass.find_folder([self.cutlass, *self._search])
+
     def all(self) -> list[File]:
         return [*self.headers.values(), self.main]
 
