@@ -13,10 +13,12 @@ from grkernel.runtime.naming import read_name
 from grkernel.runtime.placement import current
 from grkernel.runtime.routine import Routine
 from grkernel.runtime.variables import Variables
+from grkernel.tracebacks import hiding_own_frames
 
 Path = str | os.PathLike[str]
 
 
+@hiding_own_frames
 def buildkernel(
     src: Path,
     name: str | None = None,
@@ -38,6 +40,7 @@ def buildkernel(
     return Kernel(Routine(unit, Variables(), *wanted))
 
 
+@hiding_own_frames
 def buildmodule(
     src: Path,
     *,
@@ -57,6 +60,7 @@ def buildmodule(
     return Module(unit, Variables())
 
 
+@hiding_own_frames
 def bindkernel(
     file: Path | bytes, name: str | None = None, parameters: str | None = None
 ) -> Kernel:

@@ -16,11 +16,13 @@ from grkernel.runtime.layout import Order
 from grkernel.runtime.placement import current
 from grkernel.runtime.region import Region
 from grkernel.runtime.wording import describe
+from grkernel.tracebacks import hiding_own_frames
 
 # A long list goes in piece by piece, so that it never exists twice as an array.
 _PIECE_ITEMS = 1 << 16
 
 
+@hiding_own_frames
 def array(data: Any, dtype: Any = None, order: str = "C") -> DeviceArray:
     """A copy of a sequence, an ndarray or another library's array, on the current device.
 
