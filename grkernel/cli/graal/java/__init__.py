@@ -1,0 +1,1 @@
+"""The little of Java that grCUDA's Python programs import."""

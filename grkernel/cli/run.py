@@ -1,0 +1,73 @@
+"""Run a program. Python is the default; .js, .rb and .R files run in node, ruby and Rscript.
+
+In Python, `import polyglot` and `from java.lang import System` work as they do under GraalVM.
+The exit status is the program's.
+
+examples:
+  grkernel run saxpy.py 1000
+  grkernel run --check reduce.py
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import grkernel
+from grkernel.cli.settings import add_settings, apply_settings
+from grkernel.runtime.placement import inventory
+
+_HOST_SUFFIXES = (".js", ".mjs", ".cjs", ".rb", ".r")
+_KERNEL_SUFFIXES = (".cu", ".cuh", ".ptx", ".cubin", ".fatbin")
+_GRAAL_MODULES = str(Path(__file__).with_name("graal"))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser)
+    parser.add_argument(
+        "program", nargs=argparse.PARSER, metavar="script", help="the script, then its arguments"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    script, *rest = arguments.program[arguments.program[0] == "--" :]
+    suffix = Path(script).suffix.lower()
+    if not os.path.exists(script):
+        arguments.usage_error(f"cannot open {script}: no such file")
+    if suffix in _KERNEL_SUFFIXES:
+        arguments.usage_error(
+            f"{script} holds kernels, which a script must launch; see `grkernel inspect {script}`"
+        )
+    apply_settings(arguments)
+    if suffix in _HOST_SUFFIXES:
+        from grkernel.bridge.launching import run_script
+
+        return run_script(script, rest)
+    return run_python(script, rest)
+
+
+def run_python(script: str, arguments: list[str]) -> int:
+    """As `python script arguments` would, in this process. `sys.exit` passes through."""
+    path = os.path.abspath(script)
+    sys.argv = [script, *arguments]
+    prepare_imports(os.path.dirname(os.path.realpath(path)))
+    try:
+        runpy.run_path(path, run_name="__main__")
+        if inventory._default is not None:
+            grkernel.synchronize()  # A fault in the last launch must fail the run.
+    except (Exception, KeyboardInterrupt) as error:
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
+            trace = trace.tb_next
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def prepare_imports(own_folder: str) -> None:
+    """GraalVM's modules go on the path, where `multiprocessing` hands them to its workers."""
+    replaced = 0 if sys.flags.safe_path else 1  # the folder that Python put first
+    sys.path[:replaced] = [own_folder, _GRAAL_MODULES]
