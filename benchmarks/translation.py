@@ -23,6 +23,9 @@ STAGE_KINDS = {
     "loops": "for (int i = t; i < count + {n}; i += 64) x += a[i] * y; y -= x;",
     "barriers": "s[t] = x; __syncthreads(); x += s[(t + {n}) % 128] * y; __syncthreads();",
     "shuffles": "x += __shfl_xor_sync(~0u, x * y, {n} % 31 + 1); y += a[t + {n}];",
+    "guarded barriers": "if (a[t] < {n}) {{ s[t] = x; __syncthreads(); x += s[t ^ 1] * y; }}",
+    "sibling shuffles": "if (x < {n}) x += __shfl_xor_sync(~0u, y, 1);"
+    " else out[t] = y *= __shfl_xor_sync(~0u, x, 1);",
 }
 STAGED = """
 __global__ void staged(const float* a, float* out, int count) {{

@@ -11,10 +11,12 @@ import sys
 import tempfile
 from math import prod
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import grkernel as cu
+from grkernel.devices.cpu.passes import weigh_frontiers
 from tests.toolchain import gxx
 
 INPUTS = 1000
@@ -255,8 +257,10 @@ def disagreements(seeds, folder, most_statements=LONG):
         pointers = [array.ctypes for array in (shape, inputs, *expected)]
         oracle.launch(oracle[writer.name], *pointers, u)
         problem = ""
+        # Few are tangled enough to be given the engine's other dispatch, so some are made to be.
+        allowance = -(10**9) if seed % 8 == 7 else weigh_frontiers.ALLOWANCE
         try:
-            with cu.check(writer.check):
+            with cu.check(writer.check), mock.patch.object(weigh_frontiers, "ALLOWANCE", allowance):
                 modules[writer.options][writer.name](BLOCKS, writer.block)(inputs, *actual, u)
         except cu.GrKernelError as error:
             problem = str(error)

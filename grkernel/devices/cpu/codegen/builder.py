@@ -180,18 +180,17 @@ class Builder:
 
 
 class Cell:
-    """A mutable value. LLVM turns it into SSA form."""
+    """A mutable value. LLVM turns it into SSA form, unless `pointer` is given another place."""
 
     def __init__(self, builder: Builder, type: Type, lanes: int = 0) -> None:
         self.builder = builder
         self.type = type
         self.lanes = lanes
-        self._pointer = builder.allocate(type, lanes)
+        self.pointer = builder.allocate(type, lanes)
 
     def get(self) -> Value:
-        text = f"load {self.type.text(self.lanes)}, {self._pointer}"
-        return self.builder.emit(self.type, self.lanes, text)
+        return self.builder.load(self.pointer, self.type, self.lanes)
 
     def set(self, value: Value | int) -> None:
         value = value if isinstance(value, Value) else self.builder.constant(self.type, value)
-        self.builder.statement(f"store {value.spread(self.lanes)}, {self._pointer}")
+        self.builder.store(self.pointer, value.spread(self.lanes))

@@ -19,27 +19,48 @@ _MASKS = 12
 
 
 class Frame:
-    def __init__(self, context: Context) -> None:
+    """With `home_of`, those cells and all variables live here, and nothing needs saving.
+
+    That is for code in which any block may follow any other, where SSA form would be quadratic.
+    """
+
+    def __init__(self, context: Context, home_of: list[Cell] | None = None) -> None:
         self.context = context
-        self._saves = find_saves(context.frontiers)
-        self.gates = list(self._saves)
-        waiting = [context.frontiers.frontier[gate.index].bit_count() for gate in self.gates]
+        self.is_home = home_of is not None
+        frontiers = context.frontiers
+        self.gates = [block for block in frontiers.running() if block.gate]
+        self._saves = {} if self.is_home else find_saves(frontiers)
+        waiting = [frontiers.frontier[gate.index].bit_count() for gate in self._saves]
         self.size = _MASKS + 4 * (1 + max(waiting, default=0))
         self._offsets: dict[Cell, int] = {}
-        saved = sorted(set().union(*self._saves.values()), key=lambda variable: variable.name)
-        cells = [cell for variable in saved for cell in context.registers.cells(variable)]
+        if self.is_home:
+            kept = [variable for block in frontiers.running() for variable in block.copies]
+        else:
+            kept = sorted(set().union(*self._saves.values()), key=lambda variable: variable.name)
+        cells = [cell for item in dict.fromkeys(kept) for cell in context.registers.cells(item)]
+        cells += home_of or []
         for cell in sorted(cells, key=_size):
             self._offsets[cell] = round_up(self.size, min(_size(cell), CACHE_LINE))
             self.size = self._offsets[cell] + _size(cell)
         self.size = round_up(self.size, CACHE_LINE)
 
+    def enter(self) -> None:
+        """Once `context.frame` is that of the group that is about to run."""
+        if self.is_home:
+            for cell, offset in self._offsets.items():
+                cell.pointer = self.context.frame.at(offset)
+
     def save(self, gate: Block, masks: list[Cell]) -> None:
+        if self.is_home:
+            return
         for cell, offset in self._places(self._saves[gate], masks):
             value = cell.get()
             packed = value.view(*_stored_as(cell))
             self.context.builder.store(self.context.frame.at(offset), packed)
 
     def restore(self, gate: Block, masks: list[Cell]) -> None:
+        if self.is_home:
+            return
         for cell, offset in self._places(live_at(self.context.frontiers, gate), masks):
             packed = self.context.builder.load(self.context.frame.at(offset), *_stored_as(cell))
             cell.set(packed.view(cell.type, cell.lanes))

@@ -6,13 +6,16 @@ from grkernel.devices.cpu.codegen import atomics, compute, memory, warp
 from grkernel.devices.cpu.codegen.builder import Cell
 from grkernel.devices.cpu.codegen.checks import Checks
 from grkernel.devices.cpu.codegen.context import Context
+from grkernel.devices.cpu.codegen.dispatch import ByMasks, ByPositions, Dispatch
+from grkernel.devices.cpu.codegen.frame import Frame
 from grkernel.devices.cpu.codegen.matrix import emit_matrix_operation
 from grkernel.devices.cpu.codegen.regions import Regions
 from grkernel.devices.cpu.codegen.schedule import HEADER, Schedule
 from grkernel.devices.cpu.codegen.textures import emit_texture_operation
 from grkernel.devices.cpu.codegen.values import U32, U64, Value
 from grkernel.devices.cpu.passes.find_frontiers import Frontiers
-from grkernel.devices.cpu.passes.graph import WARP_OPCODES, Block, members
+from grkernel.devices.cpu.passes.graph import WARP_OPCODES, Block
+from grkernel.devices.cpu.passes.weigh_frontiers import is_tangled
 from grkernel.devices.cpu.ptx.syntax import TEXTURE_OPCODES, Function, Instruction
 from grkernel.devices.cpu.variant import Translation, Variant
 from grkernel.devices.cpu.workspace import MAX_WIDTH, Request
@@ -45,20 +48,28 @@ class _Emitter:
         self.builder = context.builder
         self.frontiers = context.frontiers
         self.blocks = self.frontiers.running()
-        self.schedule = Schedule(context)
-        self.checks = Checks(context)
-        self.regions = Regions(context)
-        # The lanes at each block. A cell is up to date only while its block may have lanes.
-        self.waiting = {
-            block.index: Cell(self.builder, context.mask_type) for block in self.frontiers.blocks
-        }
         self.loop_states = {
             block: Cell(self.builder, U32)
             for block in self.blocks
             if block.loop_cost and block.condition
         }
+        self.dispatch: Dispatch
+        if is_tangled(self.frontiers):
+            self.dispatch = dispatch = ByPositions(context)
+            frame = Frame(context, home_of=[dispatch.positions, *self.loop_states.values()])
+        else:
+            self.dispatch, frame = ByMasks(context), Frame(context)
+        self.schedule = Schedule(context, frame)
+        self.checks = Checks(context)
+        self.regions = Regions(context)
 
     def prepare_group(self) -> None:
+        if not self.schedule.frame.is_home:
+            self.clear_variables()
+        for state in self.loop_states.values():
+            state.set(0)
+
+    def clear_variables(self) -> None:
         # A variable is read while it holds nothing only to be blended, or to be saved.
         gates = bool(self.schedule.frame.gates)
         self.context.registers.clear(
@@ -69,23 +80,23 @@ class _Emitter:
                 if gates or self.frontiers.needs_blend(block, variable)
             )
         )
-        for state in self.loop_states.values():
-            state.set(0)
 
     def start_group(self, lanes: Value) -> None:
-        self.waiting[0].set(lanes)
+        if self.schedule.frame.is_home:
+            self.clear_variables()
+        self.dispatch.start(lanes)
         self.builder.jump("b0")
         for block in self.blocks:
             self.emit_block(block)
+        self.dispatch.finish()
 
     def emit_block(self, block: Block) -> None:
         context, registers = self.context, self.context.registers
         self.builder.start(f"b{block.index}")
         if block.gate:
-            context.hooks.gate(block, self.lanes_at)
-            held_up = [block, *self.frontiers.waiting_at(block)]
-            self.schedule.stop_at(block, [self.waiting[other.index] for other in held_up])
-        context.start_block(block, self.lanes_at(block))
+            context.hooks.gate(block, self.dispatch.lanes_at)
+            self.schedule.stop_at(block, self.dispatch.masks_to_save(block))
+        context.start_block(block, self.dispatch.lanes_at(block))
         self.checks.start_block(block)
         for instruction in block.instructions:
             registers.location = instruction.location
@@ -113,34 +124,15 @@ class _Emitter:
             self.emit_step(block, branches[0], [mask])
 
     def emit_step(self, block: Block, targets: list[Block | None], masks: list[Value]) -> None:
-        """Send lanes to their targets, then go to the earliest block that has any."""
-        frontiers, waiting = self.frontiers, self.waiting
         moves = list(zip(targets, masks, strict=True))
-        current = set(members(frontiers.frontier[block.index]))
-        for gate in frontiers.released_with(block):
-            moves.append((gate.successors[0], waiting[gate.index].get()))
-            current.remove(gate.index)
         for target, mask in moves:
-            if target:
-                cell = waiting[target.index]
-                cell.set(cell.get() | mask if target.index in current else mask)
-                current.add(target.index)
-            else:
+            if not target:
                 self.context.hooks.leave(block, mask)
-
-        step = frontiers.step(block, targets)
-        expected = 0
-        for index in step.choices:
-            expected |= frontiers.frontier[index]
-        for index in members(expected & ~step.waiting):
-            waiting[index].set(0)
-        for index in step.choices if step.may_end else step.choices[:-1]:
-            self.builder.jump_if(waiting[index].get().ne(0), f"b{index}")
-        self.builder.jump("group_ended" if step.may_end else f"b{step.choices[-1]}")
+        self.dispatch.step(block, moves)
 
     def emit_instruction(self, block: Block, op: Instruction) -> None:
         context, opcode = self.context, op.opcode
-        context.hooks.instruction(block, op, self.lanes_at)
+        context.hooks.instruction(block, op, self.dispatch.lanes_at)
         if opcode in ("ld", "ldu"):
             memory.emit_load(self.checks, self.regions, op)
         elif opcode == "st":
@@ -150,9 +142,9 @@ class _Emitter:
         elif opcode in ("membar", "fence"):
             atomics.emit_fence(context, op)
         elif opcode in WARP_OPCODES:
-            warp.emit_warp_operation(context, op, self.lanes_elsewhere(block))
+            warp.emit_warp_operation(context, op, self.dispatch.lanes_elsewhere(block))
         elif opcode == "warp":
-            warp.emit_meeting(context, op, self.lanes_elsewhere(block))
+            warp.emit_meeting(context, op, self.dispatch.lanes_elsewhere(block))
         elif opcode in ("cvta", "isspacep") and len(op.inputs) == len(op.outputs) == 1:
             emit = compute.emit_change_of_space if opcode == "cvta" else compute.emit_space_test
             emit(context, op)
@@ -170,16 +162,6 @@ class _Emitter:
             self.emit_loop_test(op, self.loop_states[block])
         elif opcode not in _WITHOUT_EFFECT:
             compute.emit_computation(context, op)
-
-    def lanes_at(self, block: Block) -> Value:
-        return self.waiting[block.index].get()
-
-    def lanes_elsewhere(self, block: Block) -> Value:
-        lanes = self.context.mask.like(0)
-        for other in self.frontiers.waiting_at(block):
-            if other.gate != "barrier":
-                lanes |= self.lanes_at(other)
-        return lanes
 
     def emit_host_call(self, op: Instruction) -> None:
         context, builder = self.context, self.builder

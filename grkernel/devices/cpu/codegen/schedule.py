@@ -24,11 +24,11 @@ _STOPS = {"barrier": 1, "spin": 2, "pause": 4}
 
 
 class Schedule:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, frame: Frame) -> None:
         self.context = context
         self.builder = builder = context.builder
         spaces, groups = context.spaces, context.groups
-        self.frame = Frame(context)
+        self.frame = frame
         resident = groups.total if self.frame.gates else 1
         self._frames = spaces.reserve(resident * self.frame.size)
         self._locals = spaces.reserve(resident * groups.width * spaces.local_bytes)
@@ -156,6 +156,7 @@ class Schedule:
         builder, context = self.builder, self.context
         resident = group.to(U64) if self.frame.gates else builder.constant(U64, 0)
         context.frame = self._frames.at(resident * self.frame.size)
+        self.frame.enter()
         context.local = self._locals.at(resident * (context.width * context.spaces.local_bytes))
         builder.store(context.spaces.field("group"), group.to(U64))
         if context.spaces.local_bytes:

@@ -157,6 +157,12 @@ class Value:
         name = f"llvm.{intrinsic}.{self.type.suffix(lanes)}"
         return self.builder.call(name, operands, self.type, lanes)
 
+    def reduce(self, operation: str) -> Value:
+        """Over the lanes of an integer vector: add, and, or, xor, min or max."""
+        name = f"{self.type.kind}{operation}" if operation in ("min", "max") else operation
+        intrinsic = f"llvm.vector.reduce.{name}.{self.type.suffix(self.lanes)}"
+        return self.builder.call(intrinsic, [self], self.type)
+
     def count_zeros(self, end: str) -> Value:
         """`end` is "l" for leading zeros, "t" for trailing."""
         name = f"llvm.ct{end}z.{self.type.suffix(self.lanes)}"

@@ -64,17 +64,11 @@ def emit_meeting(context: Context, op: Instruction, others: Value) -> None:
         met = mask.like(0)
     else:
         complete = everyone_arrived & ~released
-        met = _reduce("or", select(complete.view(BOOL, WARP_SIZE), members, 0))
+        met = select(complete.view(BOOL, WARP_SIZE), members, 0).reduce("or")
         passing = complete | mask & released
     builder.store(places[0], (arrived | mask) & ~(met | passing))
     builder.store(places[1], (released | arrived & met) & ~mask)
     context.registers.write(op.outputs[0], passing.view(BOOL, WARP_SIZE))
-
-
-def _reduce(operation: str, values: Value) -> Value:
-    name = f"{values.type.kind}{operation}" if operation in ("min", "max") else operation
-    intrinsic = f"llvm.vector.reduce.{name}.{values.type.suffix(values.lanes)}"
-    return values.builder.call(intrinsic, [values], values.type)
 
 
 def _source_lane(mode: str, lane: _Number, b: _Number, c: _Number) -> tuple[_Number, _Number]:
@@ -141,7 +135,7 @@ def _redux(context: Context, op: Instruction, members: Value) -> list[Value]:
     lowest = -(2**31) if values.type.kind == "s" else 0
     neutral = values.like({"and": -1, "min": lowest - 1, "max": lowest}.get(operation, 0))
     if not members.lanes:
-        return [_reduce(operation, select(members.view(BOOL, WARP_SIZE), values, neutral))]
+        return [select(members.view(BOOL, WARP_SIZE), values, neutral).reduce(operation)]
     total = neutral
     for lane in range(WARP_SIZE):
         term = select((members & 1 << lane).ne(0), values.lane(lane), neutral)

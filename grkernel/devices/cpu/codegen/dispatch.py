@@ -1,0 +1,147 @@
+"""Keeps track of where a group's lanes are, and sends the group to the earliest block with any."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from grkernel.devices.cpu.codegen.builder import Cell
+from grkernel.devices.cpu.codegen.context import Context
+from grkernel.devices.cpu.codegen.values import BOOL, Type, Value, select
+from grkernel.devices.cpu.passes.find_frontiers import Step
+from grkernel.devices.cpu.passes.graph import Block, members
+
+Moves = list[tuple[Block | None, Value]]  # lanes, and their target; None ends them
+
+_MOST_TESTS = 3  # in a row, before looking the earliest block up is the shorter code
+
+
+class Dispatch(ABC):
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.builder = context.builder
+        self.frontiers = context.frontiers
+
+    @abstractmethod
+    def start(self, lanes: Value) -> None:
+        """Put a new group at the first block."""
+
+    @abstractmethod
+    def lanes_at(self, block: Block) -> Value:
+        """For the running block, and those of its frontier."""
+
+    @abstractmethod
+    def lanes_elsewhere(self, block: Block) -> Value:
+        """Those that wait while `block` runs, but not at a barrier."""
+
+    @abstractmethod
+    def step(self, block: Block, moves: Moves) -> None:
+        """Leave `block`. If it is a gate, the lanes at the gates that open with it move too."""
+
+    def masks_to_save(self, gate: Block) -> list[Cell]:
+        return []
+
+    def finish(self) -> None:  # noqa: B027
+        """After the last block."""
+
+    def _test_each(self, step: Step) -> None:
+        for index in step.choices if step.may_end else step.choices[:-1]:
+            self.builder.jump_if(self.lanes_at(self.frontiers.blocks[index]).ne(0), f"b{index}")
+        self.builder.jump("group_ended" if step.may_end else f"b{step.choices[-1]}")
+
+
+class ByMasks(Dispatch):
+    """A mask for each block. It is the fastest, but its code grows with the frontiers."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        # A mask is up to date only while its block may have lanes.
+        self._masks = [Cell(self.builder, context.mask_type) for _ in self.frontiers.blocks]
+
+    def start(self, lanes: Value) -> None:
+        self._masks[0].set(lanes)
+
+    def lanes_at(self, block: Block) -> Value:
+        return self._masks[block.index].get()
+
+    def lanes_elsewhere(self, block: Block) -> Value:
+        lanes = self.context.mask.like(0)
+        for other in self.frontiers.waiting_at(block):
+            if other.gate != "barrier":
+                lanes |= self.lanes_at(other)
+        return lanes
+
+    def masks_to_save(self, gate: Block) -> list[Cell]:
+        return [self._masks[block.index] for block in (gate, *self.frontiers.waiting_at(gate))]
+
+    def step(self, block: Block, moves: Moves) -> None:
+        frontiers = self.frontiers
+        step = frontiers.step(block, [target for target, _ in moves])
+        released = frontiers.released_with(block)
+        current = {other for other in frontiers.waiting_at(block) if other not in released}
+        for target, lanes in moves + [(g.successors[0], self.lanes_at(g)) for g in released]:
+            if target:
+                mask = self._masks[target.index]
+                mask.set(mask.get() | lanes if target in current else lanes)
+                current.add(target)
+        expected = 0
+        for index in step.choices:
+            expected |= frontiers.frontier[index]
+        for index in members(expected & ~step.waiting):
+            self._masks[index].set(0)
+        self._test_each(step)
+
+
+class ByPositions(Dispatch):
+    """A block's index for each lane. Its code is the same size however wide the frontiers are."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        blocks = self.frontiers.blocks
+        self._ended = len(blocks)
+        self._type = Type("u", 16 if self._ended < 2**16 else 32)
+        self.positions = Cell(self.builder, self._type, context.width)
+        barriers = [block.index for block in blocks if block.gate == "barrier"]
+        self._first_barrier = min(barriers, default=self._ended)
+
+    def start(self, lanes: Value) -> None:
+        self.positions.set(self._ended)
+        self._move(lanes.view(BOOL, self.context.width), self.frontiers.blocks[0])
+
+    def _move(self, lanes: Value, target: Block | None) -> None:
+        old = self.positions.get()
+        self.positions.set(select(lanes, old.like(target.index if target else self._ended), old))
+
+    def lanes_at(self, block: Block) -> Value:
+        return self.context.lanes_where(self.positions.get().eq(block.index))
+
+    def lanes_elsewhere(self, block: Block) -> Value:
+        before_barriers = self.context.lanes_where(self.positions.get() < self._first_barrier)
+        return before_barriers & ~self.context.mask
+
+    def step(self, block: Block, moves: Moves) -> None:
+        if self.frontiers.released_with(block):
+            self.builder.jump(f"open_{block.gate}")
+            return
+        for target, lanes in moves:
+            self._move(lanes.view(BOOL, self.context.width), target)
+        step = self.frontiers.step(block, [target for target, _ in moves])
+        if len(step.choices) > _MOST_TESTS:
+            self.builder.jump("earliest")
+        else:
+            self._test_each(step)
+
+    def finish(self) -> None:
+        for kind in ("spin", "barrier"):
+            self.builder.start(f"open_{kind}")
+            before = self.positions.get()
+            for gate in self.frontiers.running():
+                if gate.gate == kind:
+                    self._move(before.eq(gate.index), gate.successors[0])
+            self.builder.jump("earliest")
+        self.builder.start("earliest")
+        earliest = self.positions.get().reduce("min")
+        cases = (
+            f"{self.builder.constant(self._type, block.index)}, label %b{block.index}"
+            for block in self.frontiers.running()
+        )
+        self.builder.statement(f"switch {earliest}, label %group_ended [{' '.join(cases)}]")
