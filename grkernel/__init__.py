@@ -86,6 +86,8 @@ _MODULES_BY_NAME = {
     "profile": "measuring",
     "tune": "measuring",
     "load_ipython_extension": "notebook",
+    "chunk": "cluster",
+    "map_chunks": "cluster",
 }
 
 if not _typing.TYPE_CHECKING:

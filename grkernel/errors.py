@@ -4,6 +4,12 @@
 class GrKernelError(Exception):
     """Base class of every error that grkernel raises."""
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of its own traceback."""
+        from grkernel.tracebacks import rendered_for_ipython
+
+        return rendered_for_ipython(self)
+
 
 class SignatureError(GrKernelError, ValueError):
     """A signature or name is malformed, or disagrees with the real kernel."""

@@ -388,6 +388,11 @@ class DeviceArray(Arithmetic):
             details.append("order='F'")
         return f"{prefix}{', '.join(details)}, device={self._storage.device.name!r})"
 
+    def _repr_html_(self) -> str | None:
+        from grkernel.runtime.display import array_html
+
+        return array_html(self._region)
+
     def __str__(self) -> str:
         return format_values(self._region, " ")
 

@@ -32,7 +32,7 @@ def test_race_names_both_lines_and_both_threads(options):
     message = finding("s[t] = in[i];\nout[i] = s[63 - t];", options, grid=1)
     assert "data race on index " in message
     assert "the shared variable 's'" in message
-    assert message.endswith("  5 | out[i] = s[63 - t];\n  4 | s[t] = in[i];")
+    assert message.endswith("  5 | out[i] = s[63 - t];\n  4 | s[t] = in[i];\n    | ^^^^")
     writer, reader = (int(part.split(",")[0]) for part in message.split("thread (")[1:])
     assert writer + reader == 63
 

@@ -22,12 +22,26 @@ def message_of(body, *arguments, block=64, shared=0, options=(), prelude=""):
 
 @OPTIONS
 def test_message_names_kernel_line_block_thread_parameter_and_index(options):
-    first, quoted = message_of("out[i] = 1;", options=options).split("\n")
+    first, quoted, carets = message_of("out[i] = 1;", options=options).split("\n")
     assert first.startswith("kernel broken: out-of-bounds write of 4 bytes at line 4 of ")
     assert first.endswith(
         "block (1, 0, 0), thread (36, 0, 0): index 100 of parameter 'out', which has 100 elements"
     )
     assert quoted == "  4 | out[i] = 1;"
+    assert carets == "    | ^^^^^^"
+
+
+@pytest.mark.parametrize(
+    ("body", "marks"),
+    [
+        ("out[i % 9] = in[in[i % 9] + 99];", "             ^^^^^^^^^^^^^^^^^^"),
+        ("out[i % 9] = out[i + 99] + 1; // out[0]", "             ^^^^^^^^^^^"),
+        ("out[i + 99] = out[i % 9] + 1;", "^^^^^^^^^^^"),
+        ("*(out + i) = 1; // no subscript", "^^^^^^^^^^^^^^^"),
+    ],
+)
+def test_carets_mark_the_access_or_else_the_line(body, marks):
+    assert message_of(body).endswith(f"  4 | {body}\n    | {marks}")
 
 
 @OPTIONS

@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from grkernel.devices.cpu.executor.carets import carets_under
 from grkernel.devices.cpu.executor.job import Job
 from grkernel.devices.cpu.executor.kernel_memory import (
     BadAddress,
@@ -48,9 +49,20 @@ def fault(
     job: Job, header: Header, lane: int, problem: str, detail: str = "", other_line: str = ""
 ) -> KernelFault:
     who = thread_named(job, *job.groups.place(header.block, header.group, lane))
-    place, quoted = job.program.describe(job.compiled.translation.sites[header.site].lines)
+    site = job.compiled.translation.sites[header.site]
+    place, quoted = job.program.describe(site.lines)
+    carets = carets_under(quoted, _array_name(job, site), is_store=site.use == Use.WRITE)
     message = f"kernel {job.name}: {problem} at {place}, in {who}" + f": {detail}" * bool(detail)
-    return KernelFault(message + other_line * (other_line != quoted) + quoted)
+    return KernelFault(message + other_line * (other_line != quoted) + quoted + carets)
+
+
+def _array_name(job: Job, site: Site) -> str:
+    """What the site's line calls the array. An inlined function has names of its own."""
+    if len(site.lines) > 1 or site.region < 0:
+        return ""
+    if site.pointer >= 0:
+        return job.compiled.variant.pointers[site.pointer].name
+    return _plain_name(site.variable)
 
 
 def fault_of(job: Job, header: Header) -> GrKernelError:
@@ -170,10 +182,14 @@ def _region_name(site: Site) -> str:
         return "the thread's local memory"
     if not site.variable:
         return f"{space} memory"
-    name = site.variable
+    return f"the {space} variable '{_plain_name(site.variable)}'"
+
+
+def _plain_name(symbol: str) -> str:
+    name = symbol
     if name.startswith("_Z"):  # the last part of a mangled name
-        for part in re.finditer(r"(?=(?<![\d])(\d+)(\w+))", site.variable):
+        for part in re.finditer(r"(?=(?<![\d])(\d+)(\w+))", symbol):
             tail = part[2][int(part[1]) :]
             if len(part[2]) >= int(part[1]) and re.fullmatch(r"E?(_\d+|__\d+_)?", tail):
                 name = part[2][: int(part[1])]
-    return f"the {space} variable '{name}'"
+    return name
