@@ -31,7 +31,10 @@ _LOC = re.compile(
 )
 _VIDEO = re.compile(r"v(add|sub|absdiff|avrg|min|max|shl|shr|mad|set)[24]?")
 # The engine's passes add these; they are not PTX.
-_OWN_OPCODES = ("gate", "host", "loop", "matrix", "named", "syncwarp", "tally", "undefined", "warp")
+_OWN_OPCODES = (
+    *("gate", "host", "loop", "matrix", "named"),
+    *("syncwarp", "tally", "undefined", "warp", "watch"),
+)
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})")
 # Instructions whose first operand is read. An address is never written, so `st` needs no entry.
 _NO_OUTPUT = frozenset(["bar", "barrier", "nanosleep", "pmevent", "stackrestore", "cp"])

@@ -22,6 +22,8 @@ TYPE_BITS = {
 }
 # Their inputs are a handle, then coordinates, then any others.
 TEXTURE_OPCODES = frozenset(["tex", "tld4", "txq", "suld", "sust", "suq"])
+# With one of these, an access is meant to see, or be seen by, threads that are still running.
+_ORDERED = frozenset(["volatile", "mmio", "relaxed", "acquire", "release", "acq_rel", "cg", "cv"])
 
 
 class Location(NamedTuple):
@@ -151,6 +153,10 @@ class Instruction(NamedTuple):
     @property
     def vector_length(self) -> int:
         return next((int(word[1]) for word in self.modifiers if word in ("v2", "v4", "v8")), 1)
+
+    @property
+    def is_ordered(self) -> bool:
+        return not _ORDERED.isdisjoint(self.modifiers)
 
     @property
     def space(self) -> str:
