@@ -69,8 +69,11 @@ def test_carets_mark_the_access_or_else_the_line(body, marks):
         ("int a[8] = {}; a[in[i]] = i; out[0] = a[in[1]];", ["thread (8, 0, 0)", "local memory"]),
         ("assert(i != 70);", ["assertion `i != 70` failed", "block (1, 0, 0), thread (6, 0, 0)"]),
         ("if (i == 3) __trap();", ["trap", "thread (3, 0, 0)"]),
-        ("volatile int* p = (int*)malloc(12); p[n / 33] = 1;", ["write", "in no array"]),
-        ("volatile int* p = (int*)malloc(8); free((void*)p); *out = *p;", ["read", "in no array"]),
+        ("volatile int* p = (int*)malloc(12); p[n / 33] = 1;", ["index 3 of a block from malloc"]),
+        (
+            "volatile int* p = (int*)malloc(8); free((void*)p); *out = *p;",
+            ["read", "freed block"],
+        ),
         ("void* volatile p = malloc(8); free(p); free(p);", ["bad free", "thread (0, 0, 0)"]),
         ("((void (*)(int))(size_t)n)(1);", ["bad indirect call"]),
         (

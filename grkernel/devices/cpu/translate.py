@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from itertools import chain
 
+from grkernel.devices.cpu.checker.follow_unwritten import follow_unwritten
 from grkernel.devices.cpu.codegen.kernel import emit_kernel
 from grkernel.devices.cpu.groups import Groups
 from grkernel.devices.cpu.layout import Layout
@@ -43,7 +44,7 @@ def translate(kernel: Function, bodies: Bodies, variant: Variant) -> tuple[str, 
     widest = 32 if variant.processor.has_avx512 else 16
     whole_warps = sees_warps(chain(*routines.values()))
     groups = choose_groups(variant.block, whole_warps, widest)
-    analyse = partial(_analyse, routines, _pointers_by_variable(kernel, variant))
+    analyse = partial(_analyse, routines, _pointers_by_variable(kernel, variant), variant.level)
     frontiers = analyse(groups)
     if waits := find_warp_waits(frontiers):
         frontiers = analyse(groups, waits)
@@ -64,12 +65,15 @@ def static_bytes(kernel: Function, bodies: Bodies, space: str) -> int:
 def _analyse(
     routines: dict[Function, list[Statement]],
     pointers: dict[Operand, PointerParameter],
+    level: str,
     groups: Groups,
     waits: WarpWaits | None = None,
 ) -> Frontiers:
     routines = expand_instructions(routines, groups.threads, waits)
     code = link_subroutines(routines)
     blocks = build_graph(code)
+    if level == "all":
+        follow_unwritten(blocks)
     blocks, loops = order_blocks(blocks)
     blocks = place_gates(blocks, loops)
     find_liveness(blocks)

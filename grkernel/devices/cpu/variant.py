@@ -59,6 +59,7 @@ class Translation(NamedTuple):
     merged: int
     workspace_bytes: int  # without dynamic shared memory, which comes last
     shared_bytes: int  # static
+    shared_variables: list[tuple[str, int, int]]  # symbol, offset and size, which is 0 if dynamic
     variables: list[str]  # the module's variables, in the order of `Plan.variables`
     sites: list[Site]
     waits: bool  # whether a block may wait for another

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
+from grkernel.devices.cpu.checker.phases import beside_writes
 from grkernel.devices.cpu.checker.state import KIND, SITE, Kind, Watch
+from grkernel.devices.cpu.checker.unwritten import origin_of
 from grkernel.devices.cpu.codegen.values import BOOL, POINTER, U32, U64, Value
 from grkernel.devices.cpu.passes.find_ahead import find_ahead
 from grkernel.devices.cpu.passes.graph import WARP_OPCODES, Block, instructions_in
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 
 LanesAt = Callable[[Block], Value]
 
-_STRONG = frozenset(["volatile", "relaxed", "acquire", "release", "mmio", "cg", "cv"])
+_SPACES = "shared", "global"
 _PEEKABLE = frozenset(["cas", "exch", "min", "max", "or", "and"])
 _MASKED_OPCODES = ("syncwarp", "shfl", "vote", "match", "redux")
 _LARGEST_GRANULE = 8
@@ -41,21 +44,30 @@ class Hooks(NoHooks):
         self.context = context
         self.builder = context.builder
         frontiers = context.frontiers
-        self._code = list(instructions_in(frontiers.running()))
-        self._used = {operand for op in self._code for operand in op.inputs}
+        code = list(instructions_in(frontiers.running()))
+        self._used = {operand for op in code for operand in op.inputs}
         self._used.update(value for block in frontiers.running() for value in block.copies.values())
         self._ahead = find_ahead(frontiers.blocks, frontiers.loops)
         self._barriers = [block for block in frontiers.running() if block.aligned]
         self._sites: dict[Block, int] = {}
-        self._write_sizes = {space: self._sizes_written(space) for space in ("shared", "global")}
+        self._write_sizes = {space: self._sizes_written(code, space) for space in _SPACES}
+        self._beside_writes = beside_writes(
+            frontiers.blocks, lambda block: bool(self._sizes_written(block.instructions, "shared"))
+        )
+        self._follows_values = any(op.opcode == "watch" for op in code)
+        self._origins: list[Value] = []  # of the elements that were read last
 
-    def _sizes_written(self, space: str) -> list[int]:
+    def _sizes_written(self, code: list[Instruction], space: str) -> list[int]:
         return [
             TYPE_BITS[op.types[0]] // 8 * op.vector_length
-            for op in self._code
+            for op in code
             if op.opcode in ("st", "atom", "red") and op.types and op.inputs
             if self.context.rules.traces.space(op) in (space, "generic")
         ]
+
+    def _granule_shift(self, space: str) -> int:
+        """A write covers whole granules, so accesses that share one really do overlap."""
+        return max(min([_LARGEST_GRANULE, *self._write_sizes[space]]), 1).bit_length() - 1
 
     def _call(self, name: str, *arguments: Value | int) -> None:
         numbers = (self.builder.constant(U64, 0).like(argument).to(U64) for argument in arguments)
@@ -74,13 +86,9 @@ class Hooks(NoHooks):
         zero = builder.constant(U64, 0)
         with builder.when(builder.load(spaces.field("watch"), U64).eq(0)):
             self.context.ask_python(Request.WATCH, 0, zero)
-        watch = builder.load(spaces.field("watch"), POINTER)
+        self._watch = watch = builder.load(spaces.field("watch"), POINTER)
         fields = {"shared": spaces.window("shared")}
-        # A write covers whole granules, so accesses that share one really do overlap.
-        for space, sizes in self._write_sizes.items():
-            fields[f"{space}_shift"] = zero.like(
-                max(min([_LARGEST_GRANULE, *sizes]), 1).bit_length() - 1
-            )
+        fields |= {f"{space}_shift": zero.like(self._granule_shift(space)) for space in _SPACES}
         for name, value in fields.items():
             builder.store(watch.at(getattr(Watch, name).offset), value)
 
@@ -89,24 +97,34 @@ class Hooks(NoHooks):
 
     def access(self, access: Access, stored: Callable[[], Value] | None = None) -> None:
         """Before the access. `stored` gives what a store writes, one lane after another."""
-        context, builder, op = self.context, self.builder, access.op
-        if access.space not in ("global", "shared", "generic"):
+        op = access.op
+        if access.space not in (*_SPACES, "generic"):
             return
+        if self._follows_values and access.use != Use.WRITE and access.space != "global":
+            shift = self._granule_shift("shared")
+            elements = map(access.element, range(access.count))
+            self._origins = [origin_of(element, self._watch, shift) for element in elements]
         if access.space == "global" and not self._write_sizes["global"]:
             return
         if access.count > 1 and not self._used.issuperset(op.outputs):
             # The compiler widens neighbouring loads past what the source reads.
             for index, output in enumerate(op.outputs):
                 if output in self._used:
-                    self.access(access.element(index))
-            return
-        strong = access.use == Use.ATOMIC or not _STRONG.isdisjoint(op.modifiers)
+                    self._record(access.element(index), None)
+        else:
+            self._record(access, stored)
+
+    def _record(self, access: Access, stored: Callable[[], Value] | None) -> None:
+        context, builder, op = self.context, self.builder, access.op
+        strong = access.use == Use.ATOMIC or op.is_ordered
         kind = Kind.STRONG if strong else Kind.PLAIN
         kind = kind if _PEEKABLE.isdisjoint(op.modifiers) else Kind.PEEKABLE
         if not {"release", "acq_rel"}.isdisjoint(op.modifiers):
             self._call("release")
         if strong and not self._used.isdisjoint(op.outputs):
             self._call_for_lanes("acquire", context.mask)
+        if access.space == "shared" and context.block not in self._beside_writes:
+            return
 
         mask, addresses = context.mask, context.registers.expand(access.address)
         if access.use == Use.READ and not addresses.lanes:  # only two readers are remembered
@@ -139,7 +157,17 @@ class Hooks(NoHooks):
             return overlaps
 
     def instruction(self, block: Block, op: Instruction, lanes_at: LanesAt) -> None:
-        if op.opcode in ("membar", "fence") or op.mnemonic == "named.arrive":
+        if op.mnemonic == "watch.origins":
+            clean = self.builder.constant(U64, 0)
+            for output, origin in zip(
+                op.outputs, chain(self._origins, repeat(clean)), strict=False
+            ):
+                self.context.registers.write(output, origin)
+        elif op.mnemonic == "watch.use":
+            self._check_origin(op)
+        elif op.opcode in ("ld", "atom", "red"):
+            self._origins = []
+        elif op.opcode in ("membar", "fence") or op.mnemonic == "named.arrive":
             self._call("release")
         elif op.mnemonic == "named.test":
             self._call_for_lanes("acquire", self.context.mask)
@@ -149,6 +177,14 @@ class Hooks(NoHooks):
             self._call_for_lanes("sync_warp", self.context.mask)
             if op.opcode in _MASKED_OPCODES:
                 self._check_members(block, op, lanes_at)
+
+    def _check_origin(self, use: Instruction) -> None:
+        context = self.context
+        origins = context.registers.read(use.inputs[0], "u64")
+        unwritten = context.mask & context.lanes_where(origins.ne(0))
+        with self.builder.when(unwritten.ne(0), unlikely=True):
+            self.builder.store(context.spaces.field("addresses"), origins.spread(context.width))
+            self._call("unwritten", unwritten)
 
     def _check_members(self, block: Block, op: Instruction, lanes_at: LanesAt) -> None:
         context, builder = self.context, self.builder

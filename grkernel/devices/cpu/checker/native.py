@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from grkernel.devices.cpu.checker.observers import by_lane, by_row
 from grkernel.devices.cpu.checker.routine import Routine, part
-from grkernel.devices.cpu.checker.state import KIND, SITE, THREAD, TIME, Kind
+from grkernel.devices.cpu.checker.state import KIND, ORIGIN_SITE, SITE, THREAD, TIME, Kind
 from grkernel.devices.cpu.codegen.builder import Builder
 from grkernel.devices.cpu.codegen.values import BOOL, POINTER, U8, U32, U64, Value, select
 from grkernel.devices.cpu.groups import WARP_SIZE
@@ -125,12 +125,14 @@ def _stores_same_value(r: Routine, record: Value, mask: Value, lane: Value, othe
     return builder.call("memcmp", [before, r.header("data").at(lane * size), size], U32).eq(0)
 
 
-def _unwritten(r: Routine, site: Value, lane: Value) -> None:
-    builder, record, own_lane = r.builder, site.to(POINTER), r.number(1) << lane
-    number = builder.load(record.at(SiteRecord.number.offset), U64)
-    r.return_if(builder.load(r["quiet_sites"].to(POINTER).at(number), U8).ne(0))
-    builder.call_void("resolve", r.workspace, record, own_lane)
-    r.ask(Request.UNWRITTEN, number, own_lane)
+def _unwritten(r: Routine, mask: Value) -> None:
+    """Lanes use values that nobody wrote. Their origins stand in the header's addresses."""
+    builder = r.builder
+    with builder.each_lane(mask) as short_lane:
+        lane = short_lane.to(U64)
+        site = part(builder.load(r.header("addresses").at(lane * 8), U64), ORIGIN_SITE) - 1
+        with builder.when(builder.load(r["quiet_sites"].to(POINTER).at(site), U8).eq(0)):
+            r.ask(Request.UNWRITTEN, site, r.number(1) << lane)
 
 
 # A routine comes before those that call it.

@@ -7,13 +7,46 @@ and the kind of the new records.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from grkernel.devices.cpu.checker import state
 from grkernel.devices.cpu.checker.routine import Routine, part
 from grkernel.devices.cpu.checker.state import KIND, THREAD, TIME, Kind
 from grkernel.devices.cpu.codegen.builder import Cell
-from grkernel.devices.cpu.codegen.values import BOOL, POINTER, U32, U64, Value, select
+from grkernel.devices.cpu.codegen.values import BOOL, POINTER, U8, U32, U64, Value, select
 from grkernel.devices.cpu.workspace import LOCAL_WINDOW, MAX_WIDTH, Request, SiteRecord, Use
+
+
+class _Cells(NamedTuple):
+    """Where the records of a granule, and of those after it, are."""
+
+    r: Routine
+    is_shared: Value
+    shift: Value  # from bytes to granules
+    start: Value  # of the page, or of all the cells of shared memory
+    offset: Value
+    plane_bytes: Value
+
+    def after(self, granules: Value) -> _Cells:
+        return self._replace(offset=self.offset + granules * state.RECORD_BYTES)
+
+    def _place(self, plane: int) -> Value:
+        return self.start.at(self.offset + self.plane_bytes * plane)
+
+    def _flag(self, plane: int) -> Value:
+        return self.start.at(plane - state.RECORD_BYTES)
+
+    def _in_use(self, plane: int) -> Value:
+        return self.r.builder.load(self._flag(plane), U8).ne(0)
+
+    def to_read(self, plane: int) -> Value:
+        return select(self._in_use(plane), self._place(plane), self.r.place("no_records"))
+
+    def to_write(self, plane: int) -> Value:
+        builder = self.r.builder
+        with builder.when(~self._in_use(plane), unlikely=True):
+            builder.store(self._flag(plane), builder.constant(U8, 1))
+        return self._place(plane)
 
 
 class _Observation:
@@ -32,35 +65,41 @@ class _Observation:
     def address_of(self, lane: Value) -> Value:
         return self.r.builder.load(self.r.header("addresses").at(lane * 8), U64)
 
-    def locate(self, address: Value) -> tuple[Value, Value, Value, Value]:
-        """Whether it is shared, its cell, the distance between planes, and its granule's shift."""
+    def locate(self, address: Value) -> _Cells:
         r, builder = self.r, self.r.builder
-        offset, cell = address - r["shared"], Cell(builder, POINTER)
-        is_shared = offset < r["shared_bytes"]
+        is_shared = address - r["shared"] < r["shared_bytes"]
         shift = select(is_shared, r["shared_shift"], r["global_shift"])
-        cell.set(r["shared_cells"].to(POINTER).at((offset >> shift) * state.RECORD_BYTES))
-        with builder.when(~is_shared):
-            page = address >> state.PAGE_BITS
+
+        def in_shared() -> list[Value]:
+            return [r["shared_cells"], address - r["shared"] >> shift, r["shared_plane"]]
+
+        def in_global() -> list[Value]:
+            granule = address >> shift
+            page = granule >> state.PAGE_BITS
             entry = r.place("pages").at((page & state.CACHED_PAGES - 1) * 16)
             with builder.when(builder.load(entry, U64).ne(page + 1), unlikely=True):
                 r["page"] = page
                 r.ask(Request.CELLS, r.number(0), r.number(0))
-            granule = (address & (1 << state.PAGE_BITS) - 1) >> shift
-            cell.set(builder.load(entry.at(8), POINTER).at(granule * state.RECORD_BYTES))
-        return is_shared, cell.get(), select(is_shared, r["shared_plane"], r["global_plane"]), shift
+            within = granule & (1 << state.PAGE_BITS) - 1
+            return [builder.load(entry.at(8), U64), within, r.number(state.PLANE_BYTES)]
 
-    def in_block(self, record: Value) -> Value:
-        return record.ne(0) & (part(record, THREAD) - self._first_thread < self._threads)
+        start, granule, plane_bytes = builder.choose(is_shared, in_shared, in_global)
+        cells = _Cells(r, is_shared, shift, start.to(POINTER), r.number(0), plane_bytes)
+        return cells.after(granule)
 
     def may_race(self, record: Value, now: Value, is_shared: Value) -> Value:
-        before_barrier = part(record, TIME) < self._barrier_time
-        settled = select(self.in_block(record), before_barrier, is_shared)
+        in_block = part(record, THREAD) - self._first_thread < self._threads
+        settled = select(in_block, part(record, TIME) < self._barrier_time, is_shared)
         both_strong = self.strong & (part(record, KIND) >= Kind.STRONG)
-        return record.ne(0) & _by_another(record, now) & ~(settled | both_strong)
+        return _by_another(record, now) & ~(settled | both_strong)
 
 
 def _by_another(record: Value, now: Value) -> Value:
-    return part(record ^ now, THREAD).ne(0)
+    return record.ne(0) & part(record ^ now, THREAD).ne(0)
+
+
+def _lanes(condition: Value) -> Value:
+    return condition.view(U32, 0).to(U64)
 
 
 def by_lane(use: Use) -> Callable[..., None]:
@@ -70,37 +109,31 @@ def by_lane(use: Use) -> Callable[..., None]:
             lane = short_lane.to(U64)
             now, address = seen.stamp + lane, seen.address_of(lane)
             builder.jump_if(address >= LOCAL_WINDOW, "next_lane", unlikely=True)
-            is_shared, cell, plane, shift = seen.locate(address)
+            cells = seen.locate(address)
 
             def compare(record: Value, wrote: bool) -> None:
                 with (
-                    builder.when(record.ne(0) & _by_another(record, now)),  # the usual way out
-                    builder.when(seen.may_race(record, now, is_shared), unlikely=True),
+                    builder.when(_by_another(record, now)),  # the usual way out
+                    builder.when(seen.may_race(record, now, cells.is_shared), unlikely=True),
                 ):
                     arguments = site, mask, lane, now, record, r.number(wrote)
                     builder.call_void("watch_judge", r.workspace, *arguments)
 
-            if use != Use.WRITE:
-                with builder.when(
-                    is_shared & ~seen.in_block(builder.load(cell, U64)), unlikely=True
-                ):
-                    builder.call_void("watch_unwritten", r.workspace, site, lane)
-            with builder.counting((seen.size >> shift).max(1).to(U32)) as granule:
-                own = cell.at(granule * state.RECORD_BYTES)
-                places = [own.at(plane * index) for index in range(state.RECORDS)]
-                writer, reader = (builder.load(place, U64) for place in places[:2])
+            with builder.counting((seen.size >> cells.shift).max(1).to(U32)) as granule:
+                own = cells.after(granule.to(U64))
+                writer, reader = (builder.load(own.to_read(plane), U64) for plane in (0, 1))
                 compare(writer, wrote=True)
                 if use == Use.READ:
-                    with builder.when(reader.ne(0) & _by_another(reader, now)):
-                        builder.store(places[2], reader)
-                    builder.store(places[1], now)
+                    with builder.when(_by_another(reader, now)):
+                        builder.store(own.to_write(2), reader)
+                    builder.store(own.to_write(1), now)
                 else:
                     compare(reader, wrote=False)
-                    compare(builder.load(places[2], U64), wrote=False)
+                    compare(builder.load(own.to_read(2), U64), wrote=False)
                     own_plain = ~_by_another(writer, now) & part(writer, KIND).eq(Kind.PLAIN)
                     with builder.when(seen.strong & own_plain & writer.ne(0)):
-                        builder.store(places[2], writer | Kind.DISPLACED << KIND.shift)
-                    builder.store(places[0], now)
+                        builder.store(own.to_write(2), writer | Kind.DISPLACED << KIND.shift)
+                    builder.store(own.to_write(0), now)
             builder.enter("next_lane")
 
     return observe
@@ -113,29 +146,30 @@ def by_row(use: Use) -> Callable[..., None]:
         builder, seen = r.builder, _Observation(r, first, site, label, use)
         low, high = mask.count_zeros("t"), 63 - mask.count_zeros("l")
         start, end = seen.address_of(low), seen.address_of(high)
-        is_shared, cell, plane, shift = seen.locate(start)
-        ends_inside = select(
-            is_shared, end - r["shared"] < r["shared_bytes"], (start ^ end) >> state.PAGE_BITS < 1
-        )
-        in_a_row = (end - start).eq((high - low) * seen.size) & seen.size.eq(r.number(1) << shift)
+        cells = seen.locate(start).after(-low)
+        same_page = (start ^ end) >> cells.shift < 1 << state.PAGE_BITS
+        ends_inside = select(cells.is_shared, end - r["shared"] < r["shared_bytes"], same_page)
+        fills_granules = seen.size.eq(r.number(1) << cells.shift)
         doubtful = Cell(builder, U64)
         doubtful.set(mask)
-        with builder.when(in_a_row & ends_inside):
+        with builder.when(
+            (end - start).eq((high - low) * seen.size) & fills_granules & ends_inside
+        ):
             active = mask.to(U32).view(BOOL, MAX_WIDTH)
             now = seen.stamp + builder.vector(U64, range(MAX_WIDTH))
-            places = [cell.at(plane * n - low * state.RECORD_BYTES) for n in range(state.RECORDS)]
-            writer, reader = (builder.masked_load(place, U64, active) for place in places[:2])
-            doubts = seen.may_race(writer, now, is_shared)
+            doubtful.set(0)
+            for plane in range(1 if use == Use.READ else state.RECORDS):
+                records = builder.masked_load(cells.to_read(plane), U64, active)
+                with builder.when(_lanes(records.ne(0)).ne(0)):
+                    doubts = seen.may_race(records, now, cells.is_shared)
+                    doubtful.set(doubtful.get() | _lanes(doubts))
+            clear = (mask & ~doubtful.get()).to(U32).view(BOOL, MAX_WIDTH)
             if use == Use.READ:
-                doubts |= is_shared & ~seen.in_block(writer)
-                replaced = active & ~doubts & reader.ne(0) & _by_another(reader, now)
-                with builder.when(replaced.view(U32, 0).ne(0)):  # or the page would be touched
-                    builder.masked_store(places[2], reader, replaced)
-            else:
-                for record in (reader, builder.masked_load(places[2], U64, active)):
-                    doubts |= seen.may_race(record, now, is_shared)
-            builder.masked_store(places[use == Use.READ], now, active & ~doubts)
-            doubtful.set((active & doubts).view(U32, 0).to(U64))
+                readers = builder.masked_load(cells.to_read(1), U64, clear)
+                replaced = _by_another(readers, now)
+                with builder.when(_lanes(replaced).ne(0)):
+                    builder.masked_store(cells.to_write(2), readers, replaced)
+            builder.masked_store(cells.to_write(int(use == Use.READ)), now, clear)
         with builder.when(doubtful.get().ne(0), unlikely=True):
             builder.call_void(
                 f"watch_{use.name.lower()}", r.workspace, doubtful.get(), first, site, label

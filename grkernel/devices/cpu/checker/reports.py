@@ -7,26 +7,23 @@ import re
 from functools import cached_property
 
 import numpy as np
-import numpy.typing as npt
 
 from grkernel.devices.cpu.checker import state
-from grkernel.devices.cpu.checker.state import SITE, THREAD, Watch
-from grkernel.devices.cpu.executor.faults import describe_address, fault, lanes_of, thread_named
+from grkernel.devices.cpu.checker.pages import Pages
+from grkernel.devices.cpu.checker.state import ORIGIN_OFFSET, SITE, THREAD, Watch
+from grkernel.devices.cpu.executor.faults import fault, lanes_of, thread_named
 from grkernel.devices.cpu.executor.job import Job
+from grkernel.devices.cpu.executor.places import describe_address
 from grkernel.devices.cpu.workspace import MAX_ACCESS_BYTES, Header, Request, Use
 from grkernel.errors import KernelFault, UnsupportedError
 
 # These read shared memory that nobody wrote, on purpose, and then ignore the value.
 _LIBRARY_FILE = re.compile(r"/(cub|cute|cutlass|thrust|cooperative_groups|cuda/(std|__\w+))/")
 _LINE_MARK = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+\d+\s*$", re.MULTILINE)
+_EXTRA_CELLS = 5 * MAX_ACCESS_BYTES
 _ACCESSES = {Use.READ: "a read", Use.WRITE: "a write", Use.ATOMIC: "an atomic update"}
 _WHEN_SHARED = "put a __syncthreads() between them, or make both atomic"
 _WHEN_APART = "blocks run in any order, so make both atomic, or use a second launch"
-
-
-def _cells(nbytes: int, shift: int) -> npt.NDArray[np.uint64]:
-    # The extra keeps the planes from sharing the same sets of the cache.
-    return np.zeros((state.RECORDS, (nbytes >> shift) + 5 * MAX_ACCESS_BYTES), np.uint64)
 
 
 class Checker:
@@ -42,7 +39,7 @@ class Checker:
         self.unwritten_read: KernelFault | None = None
         self._releases = np.zeros(job.plan.blocks, np.uint32)
         self._quiet_sites = np.zeros(len(job.compiled.translation.sites), np.uint8)
-        self._pages: dict[int, npt.NDArray[np.uint64]] = {}
+        self._pages = Pages()
         self._kept: list[object] = []
 
     def serve(self, header: Header) -> None:
@@ -51,13 +48,10 @@ class Checker:
             return
         watch = Watch.from_address(header.watch)
         if header.request == Request.CELLS:
-            if watch.page not in self._pages:
-                self._pages.setdefault(watch.page, _cells(1 << state.PAGE_BITS, watch.global_shift))
-            cells = self._pages[watch.page]
-            watch.global_plane = cells.strides[0]
-            watch.pages[watch.page % state.CACHED_PAGES][:] = watch.page + 1, cells.ctypes.data
+            cells = self._pages.cells_of(watch.page)
+            watch.pages[watch.page % state.CACHED_PAGES][:] = watch.page + 1, cells
         elif header.request == Request.UNWRITTEN:
-            self._note_unwritten(header)
+            self._note_unwritten(header, watch)
         elif header.request == Request.RACE:
             self.unwritten_read = None
             raise self._race(header, watch)
@@ -81,9 +75,10 @@ class Checker:
 
     def _new_watch(self) -> Watch:
         shared_bytes = self.job.shared_bytes
-        watch, cells = Watch(), _cells(shared_bytes, 0)
+        # The extra holds the flags, and whatever a group reaches past the end before it faults.
+        watch, cells = Watch(), np.zeros((state.RECORDS, shared_bytes + _EXTRA_CELLS), np.uint64)
         watch.threads, watch.shared_bytes = self.job.groups.threads, shared_bytes
-        watch.shared_cells, watch.shared_plane = cells.ctypes.data, cells.strides[0]
+        watch.shared_cells, watch.shared_plane = cells[:, 1:].ctypes.data, cells.strides[0]
         watch.releases = self._releases.ctypes.data
         watch.quiet_sites = self._quiet_sites.ctypes.data
         self._kept += watch, cells
@@ -98,7 +93,7 @@ class Checker:
         place, quoted = job.program.describe(job.compiled.translation.sites[site].lines)
         return f"{place}, in {who}", quoted
 
-    def _note_unwritten(self, header: Header) -> None:
+    def _note_unwritten(self, header: Header, watch: Watch) -> None:
         job, (lane,) = self.job, lanes_of(header.mask)
         site = job.compiled.translation.sites[header.site]
         self._quiet_sites[header.site] = 1
@@ -106,7 +101,8 @@ class Checker:
             _LIBRARY_FILE.search(job.program.module.files.get(f, "")) for f, _ in site.lines
         ):
             self._quiet_sites[:] = 1
-            what = describe_address(job, header, site, header.addresses[lane])
+            address = watch.shared + ORIGIN_OFFSET.of(header.addresses[lane])
+            what = describe_address(job, header, site, address)
             detail = f"no thread of the block has written {what}"
             self.unwritten_read = fault(
                 job, header, lane, "read of uninitialised shared memory", detail

@@ -3,6 +3,8 @@
 Each granule of memory has a cell of three records: its last write, and the reads of the last two
 threads that read it. A record packs who accessed it, where in the source, and when. Time belongs
 to a block, and advances when any of its threads synchronise.
+
+The word before the first cell has a byte for each plane, which is set once that holds a record.
 """
 
 from __future__ import annotations
@@ -11,13 +13,14 @@ import ctypes
 from enum import IntEnum
 from typing import NamedTuple
 
-from grkernel.devices.cpu.workspace import words
+from grkernel.devices.cpu.workspace import MAX_WIDTH, words
 
 MAX_THREADS = 1024
 RECORD_BYTES = 8
 RECORDS = 3  # of a cell. Each has a plane of its own, so that neighbours make a vector
-PAGE_BITS = 20  # global memory gets its cells a page at a time
-CACHED_PAGES = 512
+PAGE_BITS = 18  # global memory gets its cells a page of granules at a time
+PLANE_BYTES = RECORD_BYTES << PAGE_BITS
+CACHED_PAGES = 2048
 
 
 class Field(NamedTuple):
@@ -33,6 +36,8 @@ class Field(NamedTuple):
 
 
 THREAD, SITE, KIND, TIME = Field(0, 28), Field(28, 14), Field(42, 2), Field(44, 20)
+# Where a value that nobody wrote was read: the place in shared memory, and the site plus one.
+ORIGIN_OFFSET, ORIGIN_SITE = Field(0, 32), Field(32, 32)
 
 
 class Kind(IntEnum):
@@ -47,14 +52,13 @@ class Watch(ctypes.Structure):
 
     _fields_ = (
         *words("first_thread threads time barrier_time stores"),
-        *words(
-            "shared shared_bytes shared_cells shared_plane shared_shift global_plane global_shift"
-        ),
+        *words("shared shared_bytes shared_cells shared_plane shared_shift global_shift"),
         *words("releases quiet_sites"),  # by block, when it last released; by site, a byte
         *words("any_acquired all_acquired"),
         *words("barrier barrier_bit skipper skipped_bits"),  # records, and sets of barriers
         *words("spinner earlier earlier_wrote page"),
         ("acquired", ctypes.c_uint32 * MAX_THREADS),  # when each thread of the block last did
         ("warp_synced", ctypes.c_uint32 * MAX_THREADS),
+        ("no_records", ctypes.c_uint64 * MAX_WIDTH),  # read in place of a plane that has none
         ("pages", ctypes.c_uint64 * 2 * CACHED_PAGES),  # a page's number plus one, and its cells
     )

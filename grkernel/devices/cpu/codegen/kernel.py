@@ -20,7 +20,7 @@ from grkernel.devices.cpu.ptx.syntax import TEXTURE_OPCODES, Function, Instructi
 from grkernel.devices.cpu.variant import Translation, Variant
 from grkernel.devices.cpu.workspace import MAX_WIDTH, Request
 
-_WITHOUT_EFFECT = ("undefined", "nanosleep")
+_WITHOUT_EFFECT = ("undefined", "nanosleep", "watch")  # the checker's hooks see to the last
 
 
 def emit_kernel(
@@ -35,6 +35,7 @@ def emit_kernel(
         merged=context.groups.merged,
         workspace_bytes=context.spaces.size,
         shared_bytes=context.spaces.shared.end,
+        shared_variables=[(v.name, at, v.size) for v, at in context.spaces.shared.offsets.items()],
         variables=[variable.name for variable in context.spaces.variables],
         sites=context.sites,
         waits=any(gate.gate == "spin" for gate in emitter.schedule.frame.gates),

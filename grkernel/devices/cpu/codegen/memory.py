@@ -35,12 +35,11 @@ def _element_count(op: Instruction) -> int:
 @contextmanager
 def _ordered(context: Context, op: Instruction) -> Iterator[None]:
     words, statement = set(op.modifiers), context.builder.statement
-    watched = not words.isdisjoint(["volatile", "relaxed", "acquire", "release", "cv", "cg"])
     compiler_fence = 'fence syncscope("singlethread") seq_cst'
-    if watched:
+    if op.is_ordered:
         statement("fence release" if "release" in words else compiler_fence)
     yield
-    if watched:
+    if op.is_ordered:
         statement("fence acquire" if "acquire" in words else compiler_fence)
 
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import re
 from contextlib import suppress
-from typing import NamedTuple
 
 from grkernel.devices.cpu.executor.carets import carets_under
 from grkernel.devices.cpu.executor.job import Job
@@ -13,15 +11,14 @@ from grkernel.devices.cpu.executor.kernel_memory import (
     BadAddress,
     ThreadMemory,
     call_argument,
-    region_at,
 )
+from grkernel.devices.cpu.executor.places import locate
 from grkernel.devices.cpu.variant import Site
 from grkernel.devices.cpu.workspace import (
     LOCAL_WINDOW,
     MAX_WIDTH,
     STACK_BYTES,
     Header,
-    Region,
     Request,
     Use,
 )
@@ -29,7 +26,6 @@ from grkernel.errors import GrKernelError, KernelFault, UnsupportedError
 
 _VERBS = {Use.READ: "read", Use.WRITE: "write", Use.ATOMIC: "atomic update"}
 _NULL_PAGE = 1 << 16
-_SPACE_NAMES = {"const": "constant", "param": "parameter"}
 
 
 def lanes_of(mask: int) -> list[int]:
@@ -97,54 +93,10 @@ def fault_of(job: Job, header: Header) -> GrKernelError:
     return fault(job, header, lane, f"{kind} {_VERBS[Use(site.use)]} of {size}", detail)
 
 
-class _Place(NamedTuple):
-    """An address, relative to the region that it is in or has strayed from."""
-
-    name: str
-    region: Region
-    offset: int
-    item_size: int
-    is_parameter: bool
-
-    def words(self, size: int) -> tuple[str, str]:
-        """What an access of `size` bytes touches, and how large the region is."""
-        item, total = self.item_size, self.region.readable
-        if not item or self.offset % item or total % item or size > item:
-            return (
-                f"bytes {self.offset} to {self.offset + size - 1} of {self.name}",
-                f"{total} bytes",
-            )
-        count = total // item
-        elements = f"{count} element{'s' * (count != 1)}" + f" of {item} bytes" * (
-            not self.is_parameter
-        )
-        return f"index {self.offset // item} of {self.name}", elements
-
-
-def _locate(job: Job, header: Header, site: Site, address: int) -> _Place | None:
-    pointers = job.compiled.variant.pointers
-    position = (
-        site.pointer if site.region >= 0 else _nearest_pointer(header, len(pointers), address)
-    )
-    if site.region < 0 and position < 0:
-        return None
-    region = region_at(header, site.region if site.region >= 0 else position)
-    offset = (address - region.base + 2**63) % 2**64 - 2**63
-    if position < 0:
-        return _Place(_region_name(site), region, offset, site.size, False)
-    pointer = pointers[position]
-    return _Place(f"parameter '{pointer.name}'", region, offset, pointer.item_size, True)
-
-
-def describe_address(job: Job, header: Header, site: Site, address: int) -> str:
-    place = _locate(job, header, site, address)
-    return place.words(site.size)[0] if place else f"address {address:#x}"
-
-
 def _explain(job: Job, header: Header, site: Site, address: int) -> tuple[str, str]:
     if site.use == Use.ATOMIC and 0 <= address - LOCAL_WINDOW < header.local_bytes:
         return "illegal", "atomics work on global and shared memory, not on a thread's variables"
-    place = _locate(job, header, site, address)
+    place = locate(job, header, site, address)
     misaligned = f"the address must be a multiple of {site.size}" if address % site.size else ""
     if place is None:
         if address < _NULL_PAGE:
@@ -152,17 +104,19 @@ def _explain(job: Job, header: Header, site: Site, address: int) -> tuple[str, s
         if misaligned:
             return "misaligned", f"{misaligned}, and is {address:#x}"
         return "out-of-bounds", f"address {address:#x} is in no array that is alive"
-    if 0 <= place.offset <= place.region.readable - site.size:
+    offset = place.offset_of(address)
+    if 0 <= offset <= place.size - site.size:
         if misaligned:
-            return "misaligned", f"{misaligned}, and is byte {place.offset} of {place.name}"
+            return "misaligned", f"{misaligned}, and is byte {offset} of {place.name}"
         return "illegal", f"{place.name} is read-only (declared const or `in`)"
-    if place.is_parameter and not place.region.base:
+    if place.is_parameter and not place.base:
         return "out-of-bounds", f"{place.name} is a null pointer"
     variable = job.program.module.variables.get(site.variable)
     hint = "; its size is the third value in kernel(grid, block, shared_bytes)"
-    return "out-of-bounds", ", which has ".join(place.words(site.size)) + hint * bool(
+    return "out-of-bounds", ", which has ".join(place.words(address, site.size)) + hint * bool(
         variable and variable.external
     )
+<<<<<<< Updated upstream
 
 
 def _nearest_pointer(header: Header, count: int, address: int) -> int:
@@ -193,3 +147,5 @@ def _plain_name(symbol: str) -> str:
             if len(part[2]) >= int(part[1]) and re.fullmatch(r"E?(_\d+|__\d+_)?", tail):
                 name = part[2][: int(part[1])]
     return name
+=======
+>>>>>>> Stashed changes

@@ -18,7 +18,6 @@ from grkernel.devices.cpu.ptx.syntax import (
     make,
 )
 
-_ORDERED_LOADS = frozenset(["volatile", "relaxed", "acquire", "mmio", "cv", "cg"])
 _WAIT_HINTS = frozenset(["membar", "fence", "nanosleep"])
 _GRID_SIZES = [Special(f"%nctaid.{axis}") for axis in "xyz"]
 _STACK = Special("stack")  # stands for all local memory, through which -G code passes its values
@@ -74,7 +73,7 @@ def _deciding_poll(loop: Loop, flow: _DataFlow) -> Instruction | None:
 
     def polls(instruction: Instruction) -> bool:
         if instruction.opcode == "ld":
-            return hinted or not _ORDERED_LOADS.isdisjoint(instruction.modifiers)
+            return hinted or instruction.is_ordered
         return instruction.opcode == "atom"
 
     polled = flow.derived_from(output for poll in filter(polls, body) for output in poll.outputs)

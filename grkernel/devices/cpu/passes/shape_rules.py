@@ -69,7 +69,7 @@ class ShapeRules:
         opcode, inputs = instruction.opcode, instruction.inputs
         if opcode == "undefined":
             return constant(0, 64)
-        if opcode in ("atom", "host", "warp", "matrix", "tex", "tld4", "suld"):
+        if opcode in ("atom", "host", "warp", "watch", "matrix", "tex", "tld4", "suld"):
             return VARYING
         if opcode in WARP_OPCODES:
             return UNIFORM if self._is_uniform_across_warp(instruction) else VARYING

@@ -1,0 +1,49 @@
+"""Emits the test for shared memory that no thread of the block has written."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from grkernel.devices.cpu.checker.routine import part
+from grkernel.devices.cpu.checker.state import ORIGIN_SITE, RECORD_BYTES, THREAD, Watch
+from grkernel.devices.cpu.codegen.values import POINTER, U64, Value, select
+
+if TYPE_CHECKING:
+    from grkernel.devices.cpu.codegen.access import Access
+
+
+def origin_of(access: Access, watch: Value, shift: int) -> Value:
+    """What `watch.origins` gives for a read of one element. Its address is not yet checked."""
+    context, builder, spaces = access.context, access.builder, access.context.spaces
+    with builder.in_prologue():
+        shared_bytes = spaces.plan_value("dynamic_shared") + spaces.shared.end
+
+    def field(name: str) -> Value:
+        return builder.load(watch.at(getattr(Watch, name).offset), U64)
+
+    def cell_at(offset: Value) -> Value:
+        granule = select(offset < shared_bytes, offset, 0) >> shift
+        return field("shared_cells").to(POINTER).at(granule * RECORD_BYTES)
+
+    offsets = access.generic(context.registers.expand(access.address)) - spaces.window("shared")
+    offsets = offsets.unsigned
+    inside = offsets < shared_bytes
+
+    def gather() -> list[Value]:
+        return [builder.masked_load(cell_at(offsets), U64, context.active & inside)]
+
+    if not offsets.lanes:
+        writers = builder.load(cell_at(offsets), U64)
+    elif access.address.shape.stride == 1 << shift and access.space == "shared":
+        first = offsets.lane(0)
+        (writers,) = builder.choose(
+            first < shared_bytes,
+            lambda: [builder.masked_load(cell_at(first), U64, context.active)],
+            gather,
+        )
+    else:
+        (writers,) = gather()
+    is_own = part(writers, THREAD) - field("first_thread") < context.groups.threads
+    access.record()
+    origin = offsets | len(context.sites) << ORIGIN_SITE.shift
+    return select(inside & ~(writers.ne(0) & is_own), origin, 0)
