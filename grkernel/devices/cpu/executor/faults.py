@@ -12,7 +12,7 @@ from grkernel.devices.cpu.executor.kernel_memory import (
     ThreadMemory,
     call_argument,
 )
-from grkernel.devices.cpu.executor.places import locate
+from grkernel.devices.cpu.executor.places import locate, plain_name
 from grkernel.devices.cpu.variant import Site
 from grkernel.devices.cpu.workspace import (
     LOCAL_WINDOW,
@@ -58,7 +58,7 @@ def _array_name(job: Job, site: Site) -> str:
         return ""
     if site.pointer >= 0:
         return job.compiled.variant.pointers[site.pointer].name
-    return _plain_name(site.variable)
+    return plain_name(site.variable)
 
 
 def fault_of(job: Job, header: Header) -> GrKernelError:
@@ -116,36 +116,3 @@ def _explain(job: Job, header: Header, site: Site, address: int) -> tuple[str, s
     return "out-of-bounds", ", which has ".join(place.words(address, site.size)) + hint * bool(
         variable and variable.external
     )
-<<<<<<< Updated upstream
-
-
-def _nearest_pointer(header: Header, count: int, address: int) -> int:
-    """The parameter that an untraced address most likely strayed from, or -1."""
-    nearest, least = -1, 1 << 12
-    for position in range(count):
-        region = region_at(header, position)
-        distance = max(region.base - address, address - region.base - region.readable + 1, 0)
-        if region.base and distance < least:
-            nearest, least = position, distance
-    return nearest
-
-
-def _region_name(site: Site) -> str:
-    space = _SPACE_NAMES.get(site.space, site.space)
-    if site.space == "local":
-        return "the thread's local memory"
-    if not site.variable:
-        return f"{space} memory"
-    return f"the {space} variable '{_plain_name(site.variable)}'"
-
-
-def _plain_name(symbol: str) -> str:
-    name = symbol
-    if name.startswith("_Z"):  # the last part of a mangled name
-        for part in re.finditer(r"(?=(?<![\d])(\d+)(\w+))", symbol):
-            tail = part[2][int(part[1]) :]
-            if len(part[2]) >= int(part[1]) and re.fullmatch(r"E?(_\d+|__\d+_)?", tail):
-                name = part[2][: int(part[1])]
-    return name
-=======
->>>>>>> Stashed changes

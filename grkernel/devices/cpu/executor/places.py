@@ -113,10 +113,14 @@ def _name(space: str, symbol: str) -> str:
     space = _SPACE_NAMES.get(space, space)
     if not symbol:
         return f"{space} memory"
+    return f"the {space} variable '{plain_name(symbol)}'"
+
+
+def plain_name(symbol: str) -> str:
     name = symbol
     if symbol.startswith("_Z"):  # the last part of a mangled name
         for part in re.finditer(r"(?=(?<![\d])(\d+)(\w+))", symbol):
             tail = part[2][int(part[1]) :]
             if len(part[2]) >= int(part[1]) and re.fullmatch(r"E?(_\d+|__\d+_)?", tail):
                 name = part[2][: int(part[1])]
-    return f"the {space} variable '{name}'"
+    return name
