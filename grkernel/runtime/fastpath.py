@@ -12,18 +12,21 @@ from typing import Any
 
 import numpy as np
 
+from grkernel.errors import GrKernelError
 from grkernel.nidl.types import Pointer, Scalar, Type
 from grkernel.runtime.device import LEAST_ADDRESS, Device
 from grkernel.runtime.packing import field_for, is_packed_directly, packer
 from grkernel.runtime.placement import chosen, launch_gate
 from grkernel.runtime.pointers import alignment_of, known_fits
 from grkernel.runtime.reach import is_wide_integer
+from grkernel.tracebacks import hide_own_frames
 
 # `struct` takes anything with `__float__`, a complex NumPy number or a small array included.
 _REAL_TYPES = frozenset({float, int, np.float64, np.float32, np.float16, np.int64, np.int32})
 
 _TEMPLATE = """\
 def __call__(self, /, *arguments, **named):
+  try:
     if named or choice() is not self._choice:
         return self._call_elsewhere(arguments, named)
     {with_variables}:{repeat}
@@ -38,6 +41,9 @@ def __call__(self, /, *arguments, **named):
                 self._routine.launches += 1
                 return self
     return self._call_carefully(arguments)
+  except GrKernelError as error:
+    hide_own_frames(error)
+    raise
 """
 
 # A storage that withdraws its passes empties the table, so an entry vouches for its arrays.
@@ -85,6 +91,8 @@ def generate_call(
     gate = launch_gate(device)
     scope: dict[str, Any] = {
         "__name__": __name__,
+        "GrKernelError": GrKernelError,
+        "hide_own_frames": hide_own_frames,
         "choice": chosen.get,
         "device": device,
         "gate": gate,

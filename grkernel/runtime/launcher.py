@@ -7,22 +7,25 @@ from functools import lru_cache
 from typing import Any, ClassVar, Never
 
 from grkernel import activity
-from grkernel.errors import ArgumentError, UnsupportedError
+from grkernel.errors import ArgumentError, GrKernelError, UnsupportedError
 from grkernel.runtime.configuration import Configuration, Request
 from grkernel.runtime.device import Launch, Memory, RepeatableLaunch
+from grkernel.runtime.documentation import OfRoutine, help_text, launch_signature
 from grkernel.runtime.fastpath import generate_call
 from grkernel.runtime.invocation import Invoker
 from grkernel.runtime.locks import new_lock
 from grkernel.runtime.placement import Scope, chosen, current, forget_keys_with, recorder
 from grkernel.runtime.routine import Routine
+from grkernel.tracebacks import hide_own_frames
 
 _DELEGATES_KEPT = 64
+_HELP = OfRoutine(help_text, "Call it with the kernel's arguments. Each call returns the launcher.")
 _choosing_calls = new_lock()
 
 
 class Launcher:
-    """Call it with the kernel's arguments, as often as you like. Each call returns the launcher."""
-
+    __doc__ = _HELP  # type: ignore[assignment]
+    __signature__ = OfRoutine(launch_signature)
     __slots__ = ("__weakref__", "_delegates", "_request", "_routine", "_stream")
 
     def __init__(self, routine: Routine, request: Request, stream: Scope | None = None) -> None:
@@ -32,7 +35,11 @@ class Launcher:
         self._delegates: dict[tuple[Invoker, Scope | None], Launcher] = {}
 
     def __call__(self, /, *arguments: Any, **named: Never) -> Launcher:
-        return self._call_elsewhere(arguments, named)
+        try:
+            return self._call_elsewhere(arguments, named)
+        except GrKernelError as error:
+            hide_own_frames(error)
+            raise
 
     def _call_elsewhere(self, arguments: tuple[Any, ...], named: dict[str, Never]) -> Launcher:
         """Hand over to the launcher for the current scope and, in a template, for these types."""
@@ -164,7 +171,7 @@ def _prepare(
 @lru_cache(maxsize=256)
 def _launcher_class(*key: Any) -> type[_PreparedLauncher]:
     """A class of its own saves a Python frame on each call. It holds no kernel and no array."""
-    members = {"__slots__": (), "_call_quickly": generate_call(*key), "__doc__": Launcher.__doc__}
+    members = {"__slots__": (), "_call_quickly": generate_call(*key), "__doc__": _HELP}
     with _choosing_calls:
         _choose_call(kind := type("Launcher", (_PreparedLauncher,), members))
     return kind
