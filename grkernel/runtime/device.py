@@ -17,6 +17,7 @@ from grkernel.compiler.image import Entry, Image
 from grkernel.errors import ArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
+    from grkernel.runtime.blas_contract import Blas
     from grkernel.runtime.configuration import Configuration
     from grkernel.runtime.texture_contract import TextureFormat, TextureMemory
 
@@ -202,7 +203,28 @@ class CopyStep(NamedTuple):
         self.target.copy_from(self.offset, self.source, self.source_offset, self.nbytes, None)
 
 
-Step = LaunchStep | CopyStep
+class Span(NamedTuple):
+    memory: Memory
+    offset: int
+    nbytes: int
+    is_written: bool
+
+
+# Another library's code. It puts its work on the `CUstream` that it is given, and does not wait.
+# A device without streams gives None, and the work has ended when the code returns.
+Code = Callable[[int | None], object]
+
+
+class CallStep(NamedTuple):
+    name: str
+    code: Code
+    spans: tuple[Span, ...]  # all that it touches
+
+    def run(self) -> None:
+        self.code(None)
+
+
+Step = LaunchStep | CopyStep | CallStep
 Edges = tuple[tuple[int, ...], ...]  # for each step, the earlier ones that it must follow
 
 
@@ -252,6 +274,17 @@ class Device(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for all work, and raise what went wrong in it."""
+
+    def call(self, step: CallStep, queue: Queue | None) -> None:
+        """Run another library's code, in program order with the work that uses its spans."""
+        step.run()
+
+    def hand_over(self, spans: Sequence[Span]) -> None:
+        """Get memory ready for code that may use it on any stream. `synchronize` takes it back."""
+        self.synchronize()
+
+    def blas(self) -> Blas:
+        raise UnsupportedError(f"{self.name} has no BLAS")
 
     def forget_repeats(self) -> None:  # noqa: B027
         """Empty every `RepeatableLaunch.repeats`. Hold the launch gate."""

@@ -190,7 +190,7 @@ class Node:
 
     @property
     def name(self) -> str:
-        """The kernel's name, or "copy"."""
+        """The name of the kernel or the library routine, or "copy"."""
         return self._graph._replayer.operations[self._index].name
 
     @property

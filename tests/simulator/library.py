@@ -18,11 +18,18 @@ CONNECT_STATEMENT = (
 
 def install(folder):
     """Make the simulator the CUDA driver of this process and of those that it starts."""
-    path = folder / SONAME
-    flags = ["-shared", "-fPIC", f"-Wl,-soname,{SONAME}"]
+    path, cublas = folder / SONAME, folder / "libcublas.so.13"
+    _build(cublas, HERE / "libcublas.c")
     statement = f"-DCONNECT_STATEMENT={json.dumps(CONNECT_STATEMENT)}"
-    subprocess.run(["gcc", *flags, statement, "-o", path, HERE / "libcuda.c"], check=True)
+    # The driver brings the stand-in for cuBLAS with it, so that no real one is looked for.
+    sources = [HERE / "libcuda.c", "-Wl,--no-as-needed", cublas, f"-Wl,-rpath,{folder}"]
+    _build(path, statement, *sources)
     # The loader read this process's search path at its start, but it matches loaded sonames first.
     ctypes.CDLL(str(path))
     folders = [str(folder), os.getenv("LD_LIBRARY_PATH")]
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+
+
+def _build(path, *arguments):
+    flags = ["-shared", "-fPIC", f"-Wl,-soname,{path.name}"]
+    subprocess.run(["gcc", *flags, "-o", path, *arguments], check=True)

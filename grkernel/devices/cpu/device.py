@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from grkernel.compiler.image import Entry, Image
 from grkernel.devices.cpu.heap import Heap, HostMemory
@@ -12,6 +13,9 @@ from grkernel.devices.cpu.textures import CpuTexture
 from grkernel.errors import ArgumentError, UnsupportedError
 from grkernel.runtime.device import Bytes, Device, Function, Limits, LoadedModule, Memory
 from grkernel.runtime.texture_contract import TextureFormat, TextureMemory
+
+if TYPE_CHECKING:
+    from grkernel.runtime.blas_contract import Blas
 
 _DLPACK_CPU = 1
 _MOST_MULTIPROCESSORS = 32  # Filled with blocks, these are as many as a cooperative launch takes.
@@ -52,6 +56,11 @@ class CpuDevice(Device):
 
     def new_texture(self, format: TextureFormat) -> TextureMemory:
         return CpuTexture(format)
+
+    def blas(self) -> Blas:
+        from grkernel.devices.cpu.blas import HOST_BLAS
+
+        return HOST_BLAS
 
     def load(self, image: Image) -> LoadedModule:
         if not image.ptx:

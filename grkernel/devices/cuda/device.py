@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from grkernel.compiler.image import Image
-from grkernel.devices.cuda import forking
+from grkernel.devices.cuda import calls, forking
 from grkernel.devices.cuda.allocator import Allocator
 from grkernel.devices.cuda.context import Context
 from grkernel.devices.cuda.gpu import Gpu
@@ -13,9 +15,21 @@ from grkernel.devices.cuda.module import CudaModule
 from grkernel.devices.cuda.queues import CudaQueue, DefaultQueue
 from grkernel.devices.cuda.scheduler import LEGACY_STREAM, Scheduler
 from grkernel.devices.cuda.texture import CudaTexture
-from grkernel.runtime.device import Bytes, Device, LoadedModule, Memory, Queue, Replay
+from grkernel.runtime.device import (
+    Bytes,
+    CallStep,
+    Device,
+    LoadedModule,
+    Memory,
+    Queue,
+    Replay,
+    Span,
+)
 from grkernel.runtime.placement import launch_gate
 from grkernel.runtime.texture_contract import TextureFormat, TextureMemory
+
+if TYPE_CHECKING:
+    from grkernel.runtime.blas_contract import Blas
 
 _DLPACK_CUDA = 2
 
@@ -34,6 +48,7 @@ class CudaDevice(Device):
         self._gpu = gpu
         self._context: Context | None = None
         self._allocator: Allocator | None = None
+        self._blas: Blas | None = None
         self._opening = threading.Lock()
 
     def allocate(self, nbytes: int) -> Memory:
@@ -51,6 +66,21 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         if self._allocator is not None:
             self._allocator.scheduler.synchronize()
+
+    def call(self, step: CallStep, queue: Queue | None) -> None:
+        calls.submit(self._open().scheduler, step, queue)
+
+    def hand_over(self, spans: Sequence[Span]) -> None:
+        calls.hand_over(self._open().scheduler, spans)
+
+    def blas(self) -> Blas:
+        if self._blas is None:
+            from grkernel.devices.cuda.cublas import Cublas
+
+            context = self._open().scheduler.context
+            with context.lock:
+                self._blas = self._blas or Cublas(context)
+        return self._blas
 
     def forget_repeats(self) -> None:
         if self._allocator is not None:
@@ -73,7 +103,7 @@ class CudaDevice(Device):
         return CudaQueue(scheduler, scheduler.foreign_stream(handle or LEGACY_STREAM), owner)
 
     def new_replay(self) -> Replay:
-        from grkernel.devices.cuda.graph import CudaReplay
+        from grkernel.devices.cuda.replay import CudaReplay
 
         return CudaReplay(self._open().scheduler)
 

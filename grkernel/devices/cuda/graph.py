@@ -1,4 +1,4 @@
-"""Recorded steps as a CUDA graph.
+"""Recorded launches and copies as a CUDA graph.
 
 It is built node by node, since stream capture would forbid allocations and waits in every library
 of the process, and could not give the edges that the ranges imply.
@@ -19,10 +19,10 @@ from grkernel.devices.cuda.queues import stream_of
 from grkernel.devices.cuda.scheduler import Scheduler
 from grkernel.devices.cuda.stream import Stream
 from grkernel.devices.cuda.usage import Access
-from grkernel.runtime.device import CopyStep, Edges, LaunchStep, Queue, Replay, Step
+from grkernel.runtime.device import CallStep, CopyStep, Edges, LaunchStep, Queue, Replay, Step
 
 
-class CudaReplay(Replay):
+class CudaGraph(Replay):
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._graph: _Instance | None = None
@@ -120,6 +120,7 @@ class _Instance:
         return _footprint([old]) == _footprint([step])
 
     def _add(self, step: Step, earlier: list[Handle]) -> Handle:
+        assert not isinstance(step, CallStep)
         context, place = self._context, (self._graph, earlier or None, len(earlier))
         if isinstance(step, CopyStep):
             return context.call(cuda.cuGraphAddMemcpyNode, *place, _copy(step), context.handle)
@@ -160,6 +161,7 @@ def _footprint(steps: Sequence[Step]) -> list[Access]:
             function = cast(CudaFunction, step.function)
             touched, memories, _ = function.footprint(step.arguments, step.memories)
         else:
+            assert isinstance(step, CopyStep)
             source, target = memories = cast("list[CudaMemory]", [step.source, step.target])
             touched = [
                 source.access(step.source_offset, step.nbytes, False),

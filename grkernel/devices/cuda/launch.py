@@ -89,7 +89,7 @@ class CudaLaunch(RepeatableLaunch):
             try:
                 for producer in producers:
                     stream.follow_all(producer)
-                _clear_junk(scheduler, stream, used, accesses)
+                clear_junk(scheduler, stream, used, accesses)
                 submit = self._submit_to(stream)
                 self.buffer.raw = arguments
                 if status := submit():
@@ -166,7 +166,7 @@ def launch_attributes(configuration: Configuration) -> list[Any]:
     return attributes
 
 
-def _clear_junk(
+def clear_junk(
     scheduler: Scheduler, stream: Stream, used: Sequence[CudaMemory], accesses: Sequence[Access]
 ) -> None:
     for memory, (_, start, stop, writes) in zip(used, accesses, strict=False):

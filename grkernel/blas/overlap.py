@@ -1,0 +1,47 @@
+"""Whether two operands have an element in common."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.conversion import Array
+from grkernel.runtime.foreign import HostBytes
+from grkernel.runtime.layout import Layout
+
+Part = tuple[DeviceArray | Array, Layout]  # The offset counts from the array's first element.
+
+_MOST_WORK = 100_000  # The exact answer can take exponential time.
+
+
+def share_elements(first: Part, second: Part) -> bool:
+    """Blocks of one matrix interleave without sharing any, so their ranges alone cannot tell."""
+    layouts = [
+        layout._replace(offset=_address(array) + layout.offset) for array, layout in (first, second)
+    ]
+    (start, stop), (other_start, other_stop) = (each.span() for each in layouts)
+    if max(start, other_start) >= min(stop, other_stop):
+        return False
+    try:
+        return bool(np.shares_memory(*map(_outline, layouts), max_work=_MOST_WORK))  # type: ignore[call-overload]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def whole(array: DeviceArray) -> Part:
+    return array, array._region.layout._replace(offset=0)
+
+
+def _address(array: DeviceArray | Array) -> int:
+    """The host and all GPUs have one space of addresses."""
+    if isinstance(array, DeviceArray):
+        return array._storage.memory.address + array._offset
+    return int(array.ctypes.data)
+
+
+def _outline(layout: Layout) -> Array:
+    """An ndarray at those addresses, which must never be read."""
+    start, stop = layout.span()
+    data = np.asarray(HostBytes(start, stop - start, True, None))
+    item = np.dtype((np.void, layout.itemsize))
+    return layout._replace(offset=layout.offset - start).over(data, item)
