@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from grkernel import activity
 from grkernel.errors import ArgumentError, UnsupportedError
 from grkernel.runtime.allocation import allocate
 from grkernel.runtime.array import DeviceArray
@@ -112,8 +113,15 @@ class Graph:
             outer.require_device("graph", self._device)
             outer.operations += self._replayer.operations
             return self
+        queue = scope.queue if scope and is_here else None
         with self._lock:
-            self._replayer.run(scope.queue if scope and is_here else None)
+            if activity.observer is None:
+                self._replayer.run(queue)
+                return self
+            names = [operation.name for operation in self._replayer.operations]
+            title = ", ".join(dict.fromkeys(names))
+            with activity.span("graph", title, self._device.name, count(len(names), "node")):
+                self._replayer.run(queue)
         return self
 
     def rebind(self, arrays: Mapping[Any, Any] | None = None, /, **parameters: Any) -> Graph:

@@ -7,6 +7,7 @@ import platform
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from grkernel import activity
 from grkernel.compiler.image import Entry, Image
 from grkernel.devices.cpu.heap import Heap, HostMemory
 from grkernel.devices.cpu.textures import CpuTexture
@@ -43,7 +44,8 @@ class CpuDevice(Device):
             return platform.machine()
 
     def allocate(self, nbytes: int) -> Memory:
-        return self._heap.allocate(nbytes)
+        with activity.span("allocation", "memory", self.name, nbytes=nbytes):
+            return self._heap.allocate(nbytes)
 
     def borrow(self, data: Bytes) -> Memory:
         return HostMemory(data)

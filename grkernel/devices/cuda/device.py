@@ -6,6 +6,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from grkernel import activity
 from grkernel.compiler.image import Image
 from grkernel.devices.cuda import calls, forking
 from grkernel.devices.cuda.allocator import Allocator
@@ -52,7 +53,8 @@ class CudaDevice(Device):
         self._opening = threading.Lock()
 
     def allocate(self, nbytes: int) -> Memory:
-        return self._open().allocate(nbytes)
+        with activity.span("allocation", "memory", self.name, nbytes=nbytes):
+            return self._open().allocate(nbytes)
 
     def borrow(self, data: Bytes) -> None:
         return None

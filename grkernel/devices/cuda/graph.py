@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
+from grkernel import activity
 from grkernel.devices.cuda import printing
 from grkernel.devices.cuda.driver import Handle, cuda
 from grkernel.devices.cuda.function import CudaFunction
 from grkernel.devices.cuda.launch import launch_attributes
 from grkernel.devices.cuda.memory import CudaMemory
-from grkernel.devices.cuda.queues import stream_of
+from grkernel.devices.cuda.queues import stream_of, timed
 from grkernel.devices.cuda.scheduler import Scheduler
 from grkernel.devices.cuda.stream import Stream
 from grkernel.devices.cuda.usage import Access
@@ -60,14 +61,15 @@ class CudaGraph(Replay):
         assert graph is not None
         scheduler.context.require_usable()
         with scheduler.lock:
-            if (stream := self._repeats.get(queue)) is not None:
+            if (stream := self._repeats.get(queue)) is not None and activity.observer is None:
                 scheduler.context.call(cuda.cuGraphLaunch, graph.executable, stream.handle)
                 return
             if not self._accesses or self._exposures != scheduler.exposures:
                 self._accesses, self._exposures = _footprint(graph.steps), scheduler.exposures
             stream = scheduler.begin(self._accesses, stream_of(queue), self._name)
             try:
-                scheduler.context.call(cuda.cuGraphLaunch, graph.executable, stream.handle)
+                with timed(scheduler, stream):
+                    scheduler.context.call(cuda.cuGraphLaunch, graph.executable, stream.handle)
             finally:
                 may_repeat = scheduler.context.usable and scheduler.end(self._accesses, stream)
             if may_repeat and not self._prints:

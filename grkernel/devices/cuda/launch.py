@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from grkernel import activity
 from grkernel.devices.cuda import printing
 from grkernel.devices.cuda.driver import Status, call, cuda, status_text
 from grkernel.devices.cuda.memory import CudaMemory, producers_of
+from grkernel.devices.cuda.queues import timed
 from grkernel.devices.cuda.scheduler import Scheduler
 from grkernel.devices.cuda.stream import Stream
 from grkernel.devices.cuda.usage import Access
@@ -92,7 +94,12 @@ class CudaLaunch(RepeatableLaunch):
                 clear_junk(scheduler, stream, used, accesses)
                 submit = self._submit_to(stream)
                 self.buffer.raw = arguments
-                if status := submit():
+                if activity.observer is None:
+                    status = submit()
+                else:
+                    with timed(scheduler, stream):
+                        status = submit()
+                if status:
                     raise self._refusal(status)
             finally:
                 may_repeat = scheduler.context.usable and scheduler.end(accesses, stream)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from grkernel import activity
 from grkernel.devices.cuda.driver import cuda
 from grkernel.devices.cuda.pinned import SLOT_BYTES
-from grkernel.devices.cuda.queues import stream_of
+from grkernel.devices.cuda.queues import stream_of, timed
 from grkernel.devices.cuda.stream import Stream
 from grkernel.devices.cuda.usage import Access, Usage
 from grkernel.runtime.device import Bytes, Memory, Queue
@@ -52,17 +53,24 @@ class CudaMemory(Memory):
                 for stream, number in scheduler.conflicts([target]).items()
             )
         is_staged = must_queue or data.size > SLOT_BYTES
-        if not (is_staged and self._allocator.ring.upload(target, data, is_scheduled=must_queue)):
-            scheduler.wait_for(target)
-            scheduler.transfer(cuda.cuMemcpyHtoDAsync, target.start, data.ctypes.data, data.size)
+        with self._transfer("upload", data.size):
+            if not (
+                is_staged and self._allocator.ring.upload(target, data, is_scheduled=must_queue)
+            ):
+                scheduler.wait_for(target)
+                scheduler.transfer(
+                    cuda.cuMemcpyHtoDAsync, target.start, data.ctypes.data, data.size
+                )
         self.holds_junk = False
 
     def download(self, offset: int, out: Bytes) -> None:
         scheduler, source = self._scheduler, self.access(offset, _size(out), False)
         self._wait_until_readable(source)
-        is_staged = out.size > SLOT_BYTES and self._allocator.ring.download(source.start, out)
-        if out.size and not is_staged:
-            scheduler.transfer(cuda.cuMemcpyDtoHAsync, out.ctypes.data, source.start, out.size)
+        if not out.size:
+            return
+        with self._transfer("download", out.size):
+            if not (out.size > SLOT_BYTES and self._allocator.ring.download(source.start, out)):
+                scheduler.transfer(cuda.cuMemcpyDtoHAsync, out.ctypes.data, source.start, out.size)
 
     def can_copy_from(self, source: Memory) -> bool:
         return isinstance(source, CudaMemory)
@@ -84,7 +92,8 @@ class CudaMemory(Memory):
             if source._scheduler is scheduler:
                 stream = scheduler.begin([read, written], stream_of(queue))
                 arguments = (written.start, read.start, nbytes, stream.handle)
-                scheduler.context.call(cuda.cuMemcpyDtoDAsync, *arguments)
+                with self._transfer("copy", nbytes), timed(scheduler, stream):
+                    scheduler.context.call(cuda.cuMemcpyDtoDAsync, *arguments)
                 self.holds_junk = False
                 scheduler.end([written], stream)
                 return
@@ -92,7 +101,10 @@ class CudaMemory(Memory):
         scheduler.wait_for(written)
         source._allocator.share_with(scheduler.context.gpu)
         here, there = scheduler.context.handle, source._scheduler.context.handle
-        scheduler.transfer(cuda.cuMemcpyPeerAsync, written.start, here, read.start, there, nbytes)
+        with self._transfer("peer copy", nbytes):
+            scheduler.transfer(
+                cuda.cuMemcpyPeerAsync, written.start, here, read.start, there, nbytes
+            )
         self.holds_junk = False
 
     def expose(self) -> None:
@@ -122,6 +134,9 @@ class CudaMemory(Memory):
                 if self.holds_junk:
                     self._scheduler.transfer(cuda.cuMemsetD8Async, self.address, 0, self.nbytes)
                     self.holds_junk = False
+
+    def _transfer(self, name: str, nbytes: int) -> activity.Span:
+        return activity.span("transfer", name, self._scheduler.context.gpu.name, nbytes=nbytes)
 
     def _wait_until_readable(self, source: Access) -> None:
         self.clear_junk()

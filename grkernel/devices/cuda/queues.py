@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
+from grkernel import activity
 from grkernel.devices.cuda import printing
 from grkernel.devices.cuda.driver import cuda
 from grkernel.devices.cuda.scheduler import Scheduler
 from grkernel.devices.cuda.stream import Stream
+from grkernel.errors import DeviceError
 from grkernel.runtime.device import Marker, Queue
 
 
@@ -77,6 +81,22 @@ class DefaultQueue(CudaQueue):
                 if other.is_foreign:
                     self.stream.follow(other, other.issued)
         return super().record()
+
+
+def timed(scheduler: Scheduler, stream: Stream) -> AbstractContextManager[object]:
+    """While a profile is open, what the block puts on a stream goes between two events."""
+    observer = activity.observer
+    return nullcontext() if observer is None else _between_events(observer, scheduler, stream)
+
+
+@contextmanager
+def _between_events(
+    observer: activity.Observer, scheduler: Scheduler, stream: Stream
+) -> Iterator[None]:
+    start = CudaMarker(scheduler, stream)
+    yield
+    with suppress(DeviceError):  # The work is queued, whether or not it can be timed.
+        observer.queued(start, CudaMarker(scheduler, stream), int(stream.handle))
 
 
 def stream_of(queue: Queue | None) -> Stream | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from grkernel import activity
 from grkernel.devices.cuda.driver import Handle, cuda
 from grkernel.devices.cuda.scheduler import Scheduler
 from grkernel.runtime.device import Bytes
@@ -40,16 +41,22 @@ class CudaTexture(TextureMemory):
             self.surface_handle = int(surface)
 
     def upload(self, data: Bytes) -> None:
-        if self._array is None:
-            self._transfer(cuda.cuMemcpyHtoDAsync, self._address, data.ctypes.data, data.nbytes)
-        else:
-            self._transfer(cuda.cuMemcpy3DAsync, self._copy("dst", "src", data))
+        with self._span("upload"):
+            if self._array is None:
+                self._transfer(cuda.cuMemcpyHtoDAsync, self._address, data.ctypes.data, data.nbytes)
+            else:
+                self._transfer(cuda.cuMemcpy3DAsync, self._copy("dst", "src", data))
 
     def download(self, out: Bytes) -> None:
-        if self._array is None:
-            self._transfer(cuda.cuMemcpyDtoHAsync, out.ctypes.data, self._address, out.nbytes)
-        else:
-            self._transfer(cuda.cuMemcpy3DAsync, self._copy("src", "dst", out))
+        with self._span("download"):
+            if self._array is None:
+                self._transfer(cuda.cuMemcpyDtoHAsync, out.ctypes.data, self._address, out.nbytes)
+            else:
+                self._transfer(cuda.cuMemcpy3DAsync, self._copy("src", "dst", out))
+
+    def _span(self, name: str) -> activity.Span:
+        device = self._scheduler.context.gpu.name
+        return activity.span("transfer", name, device, nbytes=self._format.nbytes)
 
     def _transfer(self, function: Any, *arguments: object) -> None:
         self._scheduler.wait_for(self._scheduler.anything)
