@@ -7,7 +7,9 @@ from typing import Any
 
 from grkernel.errors import UnsupportedError
 
-FORMAT = 1  # Raise it when a pickled class moves, or changes what it pickles.
+# Raise it when a pickled class moves, or changes what it pickles; earlier formats must still load.
+# 2: a kernel carries its name and signature, so that loading it compiles nothing.
+FORMAT = 2
 
 
 class _Format:
@@ -26,8 +28,8 @@ def restore(_format: None, make: Callable[..., Any], *arguments: object) -> Any:
 
 
 def require_format(number: int) -> None:
-    if number != FORMAT:
+    if number not in range(1, FORMAT + 1):
         raise UnsupportedError(
-            f"this object was pickled in format {number}, and this grkernel reads format "
+            f"this object was pickled in format {number}, and this grkernel reads formats 1 to "
             f"{FORMAT}; install the same version of grkernel on both sides"
         )

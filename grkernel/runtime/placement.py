@@ -254,6 +254,11 @@ class DeviceHandle:
     def __repr__(self) -> str:
         return f"<device {self.name}: {self.description}>"
 
+    def _repr_html_(self) -> str:
+        from grkernel.runtime.display import device_html
+
+        return device_html(self._device)
+
 
 def device(name: str | DeviceHandle | None = None) -> DeviceHandle:
     """The device called "cpu", "cuda" or "cuda:N"; with no name, the current one.

@@ -45,13 +45,7 @@ class Routine:
     def __init__(
         self, unit: Unit, variables: Variables, name: str | None, declared: Signature | None
     ) -> None:
-        self.unit = unit
-        self.asked_name = name
-        self.declared = declared
-        self.launches = 0
-        self._variables = variables
-        self._entries: dict[str, Entry] = {}
-        self._invokers: dict[object, Invoker] = {}
+        self._attach(unit, variables, name, declared)
         # Compiling now puts any error at the line that builds the kernel.
         self.is_template = declared is None and unit.is_template(name)
         self.signature = None if self.is_template else self.entry(current()).signature
@@ -61,8 +55,20 @@ class Routine:
             unit.image(current().target)
             self.name = name or unit.kernel_names()[0].partition("<")[0]
 
+    def _attach(
+        self, unit: Unit, variables: Variables, name: str | None, declared: Signature | None
+    ) -> None:
+        self.unit = unit
+        self.asked_name = name
+        self.declared = declared
+        self.launches = 0
+        self._variables = variables
+        self._entries: dict[str, Entry] = {}
+        self._invokers: dict[object, Invoker] = {}
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Routine, (self.unit, self._variables, self.asked_name, self.declared)
+        origin = (self.unit, self._variables, self.asked_name, self.declared)
+        return _unpickled, (*origin, self.name, self.signature)
 
     def entry(self, device: Device) -> Entry:
         target = device.target
@@ -93,6 +99,21 @@ class Routine:
             raise ArgumentError(f"{self.name}: {misfit}") from misfit.__cause__
         element = None if typed is None else element_or_none(typed.dtype)
         return element and (not isinstance(argument, np.generic), element)
+
+
+def _unpickled(
+    unit: Unit,
+    variables: Variables,
+    asked_name: str | None,
+    declared: Signature | None,
+    name: str,
+    signature: Signature | None,
+) -> Routine:
+    """It compiles at first use: a scheduler that only passes it on must start no device."""
+    routine = object.__new__(Routine)
+    routine._attach(unit, variables, asked_name, declared)
+    routine.name, routine.signature, routine.is_template = name, signature, signature is None
+    return routine
 
 
 def _type(clue: _Clue) -> Type | None:
