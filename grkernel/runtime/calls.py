@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from grkernel import activity
 from grkernel.runtime.device import CallStep, Code, Device, Queue, Step
 from grkernel.runtime.nodes import Operation, Replace
 from grkernel.runtime.placement import current_queue, recorder
@@ -73,7 +74,8 @@ class Call(Operation):
     def run(self, queue: Queue | None) -> None:
         with resident(self._device, list(self._plan.operands.values())) as places:
             if (step := self._step(places)) is not None:
-                self._device.call(step, queue)
+                with activity.span("launch", self._name, self._device.name):
+                    self._device.call(step, queue)
 
     def _step(self, places: Sequence[Resident]) -> CallStep | None:
         operands, prepare = self._plan

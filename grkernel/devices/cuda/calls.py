@@ -7,7 +7,7 @@ from typing import cast
 
 from grkernel.devices.cuda.launch import clear_junk
 from grkernel.devices.cuda.memory import CudaMemory
-from grkernel.devices.cuda.queues import stream_of
+from grkernel.devices.cuda.queues import stream_of, timed
 from grkernel.devices.cuda.scheduler import Scheduler
 from grkernel.runtime.device import CallStep, Queue, Span
 
@@ -21,7 +21,8 @@ def submit(scheduler: Scheduler, step: CallStep, queue: Queue | None) -> None:
         stream = scheduler.begin(accesses, stream_of(queue), step.name)
         try:
             clear_junk(scheduler, stream, memories, accesses)
-            step.code(int(stream.handle))
+            with timed(scheduler, stream):
+                step.code(int(stream.handle))
         finally:
             if scheduler.context.usable:
                 scheduler.end(accesses, stream)
