@@ -1,0 +1,1 @@
+"""The child process through which other languages use grkernel. See docs/protocol.md."""

@@ -1,0 +1,52 @@
+"""What a client may reach: the public members of grkernel's own objects, and nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from grkernel.errors import ArgumentError, UnsupportedError
+from grkernel.grcuda.root import CU
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.wording import describe
+
+
+def is_ours(value: object) -> bool:
+    if isinstance(value, partial):
+        return is_ours(value.func)
+    defined = value if isinstance(value, (type, FunctionType, MethodType)) else type(value)
+    return str(defined.__module__).partition(".")[0] == "grkernel"
+
+
+def member(owner: object, name: object) -> Any:
+    if not isinstance(name, str):
+        raise ArgumentError(f"expected the name of a member, got {describe(name)}")
+    if name.startswith("_") or not _has_members(owner):
+        raise AttributeError(f"{describe(owner)} has no public member {name!r}")
+    if name == "view" and isinstance(owner, DeviceArray):
+        raise UnsupportedError("view() lends memory to Python only; use copyFrom and copyTo")
+    return getattr(owner, name)
+
+
+def members(owner: object) -> list[str]:
+    return [name for name in dir(owner) if not name.startswith("_")] if _has_members(owner) else []
+
+
+def function(value: Any) -> Callable[..., Any]:
+    if not (callable(value) and is_ours(value)):
+        raise ArgumentError(f"{describe(value)} cannot be called")
+    if value is CU.from_dlpack:  # Two memories would share their bytes.
+        raise UnsupportedError("from_dlpack takes the arrays of Python libraries only")
+    return value  # type: ignore[no-any-return]
+
+
+def container(value: Any) -> Any:
+    if not is_ours(value):
+        raise ArgumentError(f"{describe(value)} has no items")
+    return value
+
+
+def _has_members(owner: object) -> bool:
+    return is_ours(owner) and not isinstance(owner, partial)

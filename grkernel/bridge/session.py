@@ -1,0 +1,142 @@
+"""Answers one client's requests, one at a time."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from grkernel.bridge import access
+from grkernel.bridge.channel import Body, Channel, ProtocolError
+from grkernel.bridge.decoding import Decoder, Keywords
+from grkernel.bridge.encoding import Encoder
+from grkernel.bridge.handles import Handles
+from grkernel.bridge.lifetime import Lifetime
+from grkernel.bridge.memory import Memories
+from grkernel.bridge.operations import OPERATIONS
+from grkernel.bridge.output import Output
+from grkernel.errors import UnsupportedError
+from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.launcher import Launcher
+
+Reply = tuple[bytes, Body]
+
+_READ = struct.Struct("<qqq")
+_WRITE = struct.Struct("<qq")
+_HANDLE = struct.Struct("<I")
+_TARGET: Reply = (b"r", b"S")
+_NOTHING: Reply = (b"r", b"N")
+_ERROR_DETAILS = ("log", "code")
+
+
+class Session:
+    def __init__(self, channel: Channel, output: Output, lifetime: Lifetime) -> None:
+        self._channel, self._output, self._lifetime = channel, output, lifetime
+        self._handles = Handles()
+        self._memories = Memories()
+        self._decoder = Decoder(self._handles)
+        self._encoder = Encoder(self._handles, self._memories)
+        self._failed_write: Exception | None = None
+
+    def serve(self) -> int:
+        """Returns the exit status after a malformed frame. Raises when the host has gone."""
+        try:
+            while True:
+                kind, body = self._channel.receive()
+                if kind == b"W":
+                    self._write(body)
+                elif kind == b"X":
+                    self._release(body)
+                else:
+                    self._output.reply(*self._answer(kind, body))
+        except ProtocolError as error:
+            self._output.reply(*self._report(error))
+            return 2
+
+    def _answer(self, kind: bytes, body: Any) -> Reply:
+        lifetime = self._lifetime
+        try:
+            try:
+                lifetime.request, lifetime.is_interruptible = body, True
+                if self._failed_write is not None:
+                    failure, self._failed_write = self._failed_write, None
+                    raise failure
+                if kind == b"R":
+                    return self._read(body)
+                return self._perform(kind, self._decoder.decode(body))
+            finally:
+                lifetime.is_interruptible, lifetime.request = False, None
+        except ProtocolError:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            return self._report(error)
+        finally:
+            if self._decoder.lent:
+                self._return_host_arrays()
+
+    def _perform(self, kind: bytes, values: list[Any]) -> Reply:
+        if len(values) < (1 if kind == b"C" else 2):
+            raise ProtocolError(f"a request of kind {kind!r} has too few values")
+        target = values.pop(0)
+        if kind == b"C":
+            result = self._call(target, values)
+        elif kind == b"L":
+            if type(configuration := values.pop(0)) is not tuple:
+                raise ProtocolError("a launch's configuration must be a list")
+            self._call(self._call(target, [*configuration]), values)
+            return _NOTHING
+        elif kind == b"O":
+            if type(target) is not str or target not in OPERATIONS:
+                raise UnsupportedError(f"there is no operation {target!r}; upgrade grkernel")
+            return b"r", self._encoder.encode(OPERATIONS[target](*values))
+        else:
+            self._lifetime.follow_host_directory()
+            result = access.member(target, values.pop(0))
+            if kind == b"I":
+                result = self._call(result, values)
+        return _TARGET if result is target else (b"r", self._encoder.encode(result))
+
+    def _call(self, target: Any, arguments: list[Any]) -> Any:
+        if not isinstance(target, (Launcher, Kernel)):
+            target = access.function(target)
+            self._lifetime.follow_host_directory()
+        if arguments and type(arguments[-1]) is Keywords:
+            return target(*arguments[:-1], **arguments[-1])
+        return target(*arguments)
+
+    def _read(self, body: Body) -> Reply:
+        if len(body) != _READ.size:
+            raise ProtocolError(f"a read has {_READ.size} bytes, not {len(body)}")
+        data = self._memories.read(*_READ.unpack(body))
+        return _NOTHING if data is None else (b"b", data)
+
+    def _write(self, body: Body) -> None:
+        if len(body) < _WRITE.size:
+            raise ProtocolError("a write lacks its memory and position")
+        try:
+            number, start = _WRITE.unpack_from(body)
+            self._memories.write(number, start, memoryview(body)[_WRITE.size :])
+        except ProtocolError:
+            raise
+        except Exception as error:
+            self._failed_write = self._failed_write or error
+
+    def _release(self, body: Body) -> None:
+        if len(body) % _HANDLE.size:
+            raise ProtocolError("a release ends in the middle of a handle")
+        for (handle,) in _HANDLE.iter_unpack(body):
+            self._handles.release(handle)
+
+    def _return_host_arrays(self) -> None:
+        lent, self._decoder.lent = self._decoder.lent, []
+        for position, (values, before) in enumerate(lent):
+            if not np.array_equal(values.view(np.uint8), np.frombuffer(before, np.uint8)):
+                self._output.reply(b"u", _HANDLE.pack(position) + values.tobytes())
+
+    def _report(self, error: BaseException) -> Reply:
+        names = [kind.__name__ for kind in type(error).__mro__[:-2]]
+        message = "\n".join([str(error) or names[0], *getattr(error, "__notes__", ())])
+        found = {name: getattr(error, name, None) for name in _ERROR_DETAILS}
+        details = {name: value for name, value in found.items() if isinstance(value, (str, int))}
+        return b"e", self._encoder.encode(names, message, details)
