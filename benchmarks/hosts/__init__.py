@@ -1,0 +1,55 @@
+"""What each client costs, beside bare pipes used from the same language in the same process.
+
+A language's program is `measure.SUFFIX` here (`Measure.java`). It prints a line `NAME SECONDS` for
+each sample of each of these, taking them in turns, and the median counts:
+
+- `round_trip`: writing 32 bytes to `cat` and reading them back, with the client's own calls;
+- `launch`: `kernel(1, 1)(array, i)`, for `__global__ void put(int* a, int i) { a[0] = i; }`;
+- `element`: one access, when a million floats are stored one by one and then, after
+  `synchronize`, loaded one by one;
+- `pipe_in`, `pipe_out`: 64 MiB written to `cat >/dev/null`, and read from `cat /dev/zero`;
+- `copy_in`, `copy_out`: `copyFrom` and `copyTo` of 64 MiB.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks import report
+from tests.hosts import languages
+
+HERE = Path(__file__).resolve().parent
+
+
+def run(names: Sequence[str] = ()) -> None:
+    for name in names or languages.NAMES:
+        if missing := languages.missing_tools(name):
+            print(f"\nSkipped {name}: it needs {', '.join(missing)}")
+            continue
+        times = _measure(name)
+        report.heading(f"From {name}", "bare pipe", "time")
+        report.at_most(f"{name}: a launch", times["launch"], times["round_trip"], 2)
+        report.at_most(f"{name}: an element", times["element"], times["round_trip"], 0.1)
+        report.at_most(f"{name}: copying 64 MiB in", times["copy_in"], times["pipe_in"], 2)
+        report.at_most(f"{name}: copying 64 MiB out", times["copy_out"], times["pipe_out"], 2)
+
+
+def _measure(name: str) -> dict[str, float]:
+    language = languages.load(name)
+    [source] = HERE.glob(f"[Mm]easure{language.SUFFIX}")
+    with tempfile.TemporaryDirectory() as folder:
+        language.install(Path(folder))
+        output = subprocess.check_output(
+            language.build(source, Path(folder)),
+            env=os.environ | {"GRKERNEL_PYTHON": sys.executable, "GRKERNEL_DEVICE": "cpu"},
+            text=True,
+        )
+    samples = defaultdict(list)
+    for figure, seconds in map(str.split, output.splitlines()):
+        samples[figure].append(float(seconds))
+    return {figure: statistics.median(each) for figure, each in samples.items()}
