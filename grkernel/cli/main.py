@@ -16,7 +16,7 @@ from importlib import import_module
 
 import grkernel
 from grkernel.cli.settings import with_check_level
-from grkernel.cli.terminal import report
+from grkernel.cli.terminal import UsageError, report
 
 COMMANDS = {
     "run": "run a Python, JavaScript, Ruby or R program, with `polyglot` at hand",
@@ -52,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except UsageError as error:
+        arguments.usage_error(str(error))
     except grkernel.GrKernelError as error:
         report("error", str(error))
     except OSError as error:

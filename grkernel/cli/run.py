@@ -18,6 +18,7 @@ from pathlib import Path
 
 import grkernel
 from grkernel.cli.settings import add_settings, apply_settings
+from grkernel.cli.terminal import UsageError
 from grkernel.runtime.placement import inventory
 
 _HOST_SUFFIXES = (".js", ".mjs", ".cjs", ".rb", ".r")
@@ -36,9 +37,9 @@ def run(arguments: argparse.Namespace) -> int:
     script, *rest = arguments.program[arguments.program[0] == "--" :]
     suffix = Path(script).suffix.lower()
     if not os.path.exists(script):
-        arguments.usage_error(f"cannot open {script}: no such file")
+        raise UsageError(f"cannot open {script}: no such file")
     if suffix in _KERNEL_SUFFIXES:
-        arguments.usage_error(
+        raise UsageError(
             f"{script} holds kernels, which a script must launch; see `grkernel inspect {script}`"
         )
     apply_settings(arguments)

@@ -12,6 +12,10 @@ from typing import TextIO
 _CODES = {"bold": "1", "error": "1;31", "ok": "32", "warning": "33", "note": "36"}
 
 
+class UsageError(Exception):
+    """The command was not given properly. It is shown with the usage line, and the status is 2."""
+
+
 def styled(text: str, style: str, stream: TextIO | None = None) -> str:
     return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if _has_colour(stream or sys.stdout) else text
 

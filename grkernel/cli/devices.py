@@ -1,0 +1,49 @@
+"""List the GPUs and the CPU device. A star marks the one that programs use by default."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from grkernel.cli.terminal import add_json_option, print_json, print_table, size_text
+from grkernel.runtime.device import Device
+from grkernel.runtime.placement import current, device, inventory
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_json_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    gpus = inventory.gpus()
+    devices = [_facts(each) for each in (*gpus.devices, inventory.cpu())]
+    if arguments.json:
+        print_json(devices)
+        return 0
+    print_table(
+        ("device", "target", "multiprocessors", "memory", "description"),
+        (
+            (
+                each["name"] + " *" * each["default"],
+                each["target"],
+                each["multiprocessors"],
+                size_text(each["memory_bytes"]),
+                each["description"],
+            )
+            for each in devices
+        ),
+    )
+    if gpus.reason:
+        print(f"\n{'Not listed' if gpus.devices else 'No GPU'}: {gpus.reason}")
+    return 0
+
+
+def _facts(found: Device) -> dict[str, Any]:
+    return {
+        "name": found.name,
+        "default": found is current(),
+        "description": found.description,
+        "target": found.target,
+        "multiprocessors": found.multiprocessors,
+        "memory_bytes": device(found.name).properties.totalDeviceMemory,
+    }
