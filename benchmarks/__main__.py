@@ -4,7 +4,7 @@ import sys
 import tempfile
 
 import grkernel as cu
-from benchmarks import elements, kernels, launches, memory, report, startup, translation
+from benchmarks import elements, hosts, kernels, launches, memory, report, startup, translation
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Measure the CPU device.")
 parser.add_argument("--pocl-python", default=".pocl/bin/python", help="a Python with PoCL")
@@ -17,6 +17,7 @@ parts = {
     "launches": launches.run,
     "elements": elements.run,
     "startup": startup.run,
+    "hosts": hosts.run,
 }
 parser.add_argument("--only", choices=parts, action="append")
 parser.add_argument(

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, settings
 from tests.simulator import library, status
 
 TESTS = Path(__file__).resolve().parent
-FOLDERS_FOR_GPUS = (TESTS / "behaviour", TESTS / "cuda")
+FOLDERS_FOR_GPUS = (TESTS / "behaviour", TESTS / "cuda", TESTS / "hosts")
 DEVICES_BY_MARKER = {"cpu_only": ("cpu",), "gpu_only": ("sim", "cuda"), "sim_only": ("sim",)}
 CHILD_TIMEOUT_SECONDS = 180
 
