@@ -119,6 +119,13 @@ class BinaryUnit(Unit):
         ptx = saved.without_signatures(module.portable.ptx)
         return assemble(ptx, self.origin, target, saved.definition(signatures))
 
+    def kernels(self, target: str) -> list[Found]:
+        """Those of every module, with as much of their types as the binary reveals."""
+        return [kernel for module in self._search(target) for kernel in module.kernels]
+
+    def members(self) -> list[list[Member]]:
+        return self._members
+
     def _any_target(self) -> str:
         return next(iter(self._modules), (_ANY_TARGET,))[0]
 

@@ -72,6 +72,16 @@ def store(key: str, data: bytes) -> None:
             os.unlink(partial)
 
 
+def files() -> list[str]:
+    """The store's own files. The folder is the user's choice, and may hold others."""
+    found = []
+    for shard in (os.path.join(folder(), f"{digit:x}") for digit in range(_SHARDS)):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            names = filter(_OWN_FILE.fullmatch, os.listdir(shard))
+            found += [os.path.join(shard, name) for name in names]
+    return found
+
+
 def _path(key: str) -> str:
     return os.path.join(folder(), key[0], key)
 

@@ -42,6 +42,11 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+def architectures() -> list[int]:
+    """Those that it compiles for: 86 stands for sm_86."""
+    return list(_call("nvrtcGetSupportedArchs")[0])
+
+
 def _driver_version() -> str:
     try:
         with open("/sys/module/nvidia/version") as file:
@@ -54,7 +59,7 @@ def supported_target(target: str) -> str:
     """`target`, or for a GPU that NVRTC does not know, the nearest target that runs on it."""
     kind, _, suffix = target.partition("_")
     wanted = int(suffix.rstrip("af"))
-    (known,) = _call("nvrtcGetSupportedArchs")
+    known = architectures()
     if wanted in known:
         return target
     older = [number for number in known if number < wanted]

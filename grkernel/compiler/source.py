@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from grkernel.compiler import cache, lookup, saved, templates
-from grkernel.compiler.build import Builder, NameExpressionError, Request
+from grkernel.compiler.build import Builder, Built, NameExpressionError, Request
+from grkernel.compiler.compilation import Module
 from grkernel.compiler.image import Entry, Image, Variable
 from grkernel.compiler.includes import Files
 from grkernel.compiler.modules import Modules
@@ -146,17 +147,25 @@ class SourceUnit(Unit):
             wanted = None if entry_name is None else lookup.checked_name(entry_name)
             kernel = self._kernel(target, wanted, declared)
             module = next(m for m in self._modules.by_target[target] if m.image is kernel.image)
-            signatures = {
-                other.symbol: verified(other, None)[0]
-                for other in map(self._modules.with_names, module.kernels)
-                if None not in other.types
-            }
-            signatures[kernel.symbol] = verified(kernel, declared)[0]
-            appendix = f"{module.request.appendix}\n{saved.definition(signatures)}"
-            real_target = target.replace("compute", "sm")
-            return self._builder.build(
-                Request(real_target, module.request.expressions, appendix)
-            ).cubin
+            chosen = {kernel.symbol: verified(kernel, declared)[0]}
+            return self._with_signatures(module, target.replace("compute", "sm"), chosen).cubin
+
+    def kernels(self, target: str) -> list[Found]:
+        """Those of the first module, with their types."""
+        with self._lock:
+            return [self._modules.completed(target, k) for k in self._modules.first(target).kernels]
+
+    def portable_module(self, target: str) -> Built:
+        """The first module, carrying the signatures of its kernels."""
+        with self._lock:
+            return self._with_signatures(
+                self._modules.first(target), target, _known_signatures(self.kernels(target))
+            )
+
+    def _with_signatures(self, module: Module, target: str, chosen: dict[str, Signature]) -> Built:
+        signatures = _known_signatures(map(self._modules.with_names, module.kernels)) | chosen
+        appendix = f"{module.request.appendix}\n{saved.definition(signatures)}"
+        return self._builder.build(Request(target, module.request.expressions, appendix))
 
     def _names(self, target: str) -> tuple[str, ...]:
         compiled = [kernel.name for kernel in self._modules.first(target).kernels]
@@ -267,6 +276,10 @@ class SourceUnit(Unit):
             "Pass arrays whose dtypes agree and NumPy scalars such as np.float32(2), or name the "
             f"arguments, as in {fitting[0].name}<...>"
         )
+
+
+def _known_signatures(kernels: Iterable[Found]) -> dict[str, Signature]:
+    return {k.symbol: verified(k, None)[0] for k in kernels if None not in k.types}
 
 
 def _located(src: Any) -> tuple[str, str, str]:

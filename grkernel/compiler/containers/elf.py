@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from grkernel.compiler.containers.line_tables import Table, with_source_lines
 from grkernel.compiler.containers.member import Code
@@ -26,10 +26,18 @@ _HAS_LENGTH = 4
 _PARAMETER = 0x17  # its size is in the top 14 bits of the last word
 _LARGE_PARAMETER = 0x45  # for kernels with over 4 KB of parameters; the size is in the low 16
 _ONE_ARCHITECTURE = (0x09, b"\1\0")  # in `.nv.compat`, for targets such as sm_90a
+_REGISTERS, _STACK_BYTES = 0x2F, 0x12  # in `.nv.info`: a symbol's index, then the number
+_UNKNOWN = 0xFFFFFFFF  # the stack of a kernel that recurses
 _PARAMETER_FIELDS = struct.Struct("<4xHHI")  # position, offset, size and flags
 
 _LINE_TABLES = (".debug_line", ".nv_debug_line_sass")
 _RELOCATIONS = {".rel": struct.Struct("<Q4xI"), ".rela": struct.Struct("<Q4xI8x")}  # offset, symbol
+
+
+class Resources(NamedTuple):
+    registers: int | None
+    shared_bytes: int
+    local_bytes: int | None
 
 
 def is_cubin(start: bytes) -> bool:
@@ -103,6 +111,27 @@ def read_cubin(data: bytes, origin: str) -> Code:
             tables = (_line_table(by_name, name, data) for name in _LINE_TABLES)
             ptx = with_source_lines(ptx, *tables)
     return Code("cubin", architecture, data, ptx, kernels, tuple(variables))
+
+
+def read_resources(data: bytes, origin: str) -> dict[str, Resources]:
+    """What each function of a cubin needs, by symbol."""
+    with _opened(data, origin) as file:
+        sections = {section.name: section for section in file.iter_sections()}
+        table = _records(_contents(sections[".nv.info"], data)) if ".nv.info" in sections else ()
+        numbers: dict[str, dict[int, int]] = {}
+        for attribute, value in table:
+            if attribute in (_REGISTERS, _STACK_BYTES):
+                index, number = struct.unpack("<II", value)
+                found = numbers.setdefault(sections[".symtab"].get_symbol(index).name, {})
+                found |= {} if number == _UNKNOWN else {attribute: number}
+        # From sm_90 on, a kernel's section starts with memory that the system keeps for itself.
+        reserved = sections[".symtab"].get_symbol_by_name(".nv.reservedSmem.offset0")
+        resources = {}
+        for name, found in numbers.items():
+            shared = sections.get(f".nv.shared.{name}")
+            size = max(shared["sh_size"] - (1024 if reserved else 0), 0) if shared else 0
+            resources[name] = Resources(found.get(_REGISTERS), size, found.get(_STACK_BYTES))
+        return resources
 
 
 def _line_table(sections: dict[str, Any], name: str, data: bytes) -> Table:
