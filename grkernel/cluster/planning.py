@@ -1,0 +1,150 @@
+"""Turns the arguments of `map_chunks` into a plan, refusing now what a worker would refuse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from grkernel.cluster.placeholders import Measure, Output, Window, axis_of, chunk, split
+from grkernel.cluster.task import Geometry, Input, Plan, Result, Zeros, argument_value
+from grkernel.cluster.tiling import Axis, window_of
+from grkernel.errors import ArgumentError, LaunchError, UnsupportedError
+from grkernel.nidl.signature import Signature
+from grkernel.nidl.types import Pointer, Scalar
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.elements import DType, element_type, scalar_dtype
+from grkernel.runtime.foreign import to_host
+from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.placement import current
+from grkernel.runtime.wording import describe
+
+
+def read_geometry(name: str, ndim: int, over: Any, grid: Any, block: Any, shared: Any) -> Geometry:
+    if grid is not None and (over is not None or block is None):
+        raise LaunchError(f"{name}: grid= goes with block=, and in place of over=")
+    if grid is None and over is None:
+        if ndim > 1:  # A wrong guess would leave part of each chunk undone, in silence.
+            raise LaunchError(
+                f"{name}: say which threads a {ndim}-D chunk needs: over=chunk.size if the kernel "
+                "has one flat index, or over=chunk.shape[::-1] if its x runs along the last axis; "
+                "or give grid= and block="
+            )
+        over = chunk.size
+    over, grid, block = (x if x is None else tuple(split(x, ndim)) for x in (over, grid, block))
+    geometry = Geometry(over, grid, block, shared)
+    geometry.numbers(name, Window((0,) * ndim, (1,) * ndim))
+    return geometry
+
+
+def make_plan(
+    kernel: Kernel,
+    arguments: Sequence[Any],
+    dtypes: Sequence[DType],
+    geometry: Geometry,
+    axes: tuple[Axis, ...],
+) -> Plan:
+    """`arguments` has an `Input` for each Dask array, and `dtypes` are those arrays'."""
+    given = split(arguments, len(axes))
+    first = next(dtypes[each.number] for each in given if isinstance(each, Input) and each.ndim)
+    planned: list[Any] = []
+    results = []
+    for at, argument in enumerate(given):
+        if isinstance(argument, Output):
+            dtype = _output_dtype(argument, kernel.signature, at, first)
+            shape = _output_shape(argument, len(axes))
+            results.append(Result(at, dtype, shape, argument._is_summed))
+            planned.append(Zeros(dtype, shape))
+        elif isinstance(argument, (DeviceArray, np.ndarray, np.generic)):
+            planned.append(argument)
+        else:
+            planned.append(to_host(argument))  # Another library's array may not pickle.
+    written = _written(_rehearsed(kernel, planned, dtypes, axes), len(planned))
+    results = results or [
+        Result(at, dtypes[each.number], tuple(split(chunk.shape, len(axes))[: each.ndim]), False)
+        for at, each in enumerate(planned)
+        if isinstance(each, Input) and each.ndim and at in written
+    ]
+    if not results:
+        raise ArgumentError(
+            f"{kernel.name}: map_chunks would have no result, since the kernel writes no Dask "
+            "array; pass chunk.out, or chunk.sum, for its output"
+        )
+    for result in results:
+        _check_axes(kernel.name, result, axes)
+    return Plan(kernel, tuple(planned), written, geometry, axes, tuple(results))
+
+
+def _output_dtype(output: Output, signature: Signature | None, at: int, otherwise: DType) -> DType:
+    if output._dtype is not None:
+        return element_type(output._dtype, repr(output)).dtype
+    kind = signature.parameters[at].type if signature and at < len(signature.parameters) else None
+    if isinstance(kind, Pointer) and isinstance(kind.pointee, Scalar):
+        return scalar_dtype(kind.pointee)
+    return otherwise
+
+
+def _output_shape(output: Output, ndim: int) -> tuple[Any, ...]:
+    default = () if output._is_summed else chunk.shape
+    shape = split(default if output._shape is None else output._shape, ndim)
+    followed = [*map(axis_of, shape)]
+    for extent in shape:
+        axis = axis_of(extent)
+        is_fixed = isinstance(extent, Integral) and int(extent) >= 0
+        if not is_fixed and (axis is None or followed.count(axis) > 1):
+            shown = repr(extent) if isinstance(extent, Measure) else describe(extent)
+            raise ArgumentError(
+                f"{output}: a shape holds sizes, and each chunk.shape[i] at most once; got {shown}"
+            )
+    return tuple(extent if axis_of(extent) is not None else int(extent) for extent in shape)
+
+
+def _rehearsed(
+    kernel: Kernel, arguments: Sequence[Any], dtypes: Sequence[DType], axes: Sequence[Axis]
+) -> Signature | None:
+    """Check the arguments as a launch would. Gives the signature, of the instance if need be."""
+    first = window_of(axes, (0,) * len(axes))
+    # The last axis keeps its length, since a row may stand for a struct.
+    row = (max(first.shape[-1], 1) if len(axes) > 1 else 1,)
+    window = Window(first.offset, (1,) * (len(axes) - 1) + row)
+    inputs = [each for each in arguments if isinstance(each, Input)]
+    chunks = [np.zeros(window.shape[: each.ndim], dtypes[each.number]) for each in inputs]
+    values = tuple(argument_value(argument, chunks, window) for argument in arguments)
+    try:
+        invoker = kernel._routine.invoker(current(), values)
+    except UnsupportedError:  # This machine need not be able to run what its workers can.
+        return kernel.signature
+    invoker.require_count(values)
+    for at, value in enumerate(values):
+        invoker.recorded(at, value)
+    return invoker.entry.signature
+
+
+def _written(signature: Signature | None, count: int) -> frozenset[int]:
+    if signature is None:
+        return frozenset(range(count))
+    kinds = enumerate(parameter.type for parameter in signature.parameters[:count])
+    return frozenset(at for at, k in kinds if isinstance(k, Pointer) and k.direction != "in")
+
+
+def _check_axes(name: str, result: Result, axes: Sequence[Axis]) -> None:
+    where, followed = f"{name}: argument {result.position + 1}", [*map(axis_of, result.shape)]
+    if result.is_summed and result.dtype.names:
+        raise ArgumentError(f"{where}: chunk.sum adds numbers, and {result.dtype} is a record")
+    for at, axis in enumerate(axes):
+        if at in followed:
+            continue
+        is_split = len(axis.chunks) > 1
+        if is_split and not result.is_summed:
+            raise ArgumentError(
+                f"{where} is a result without axis {at}, along which there are "
+                f"{len(axis.chunks)} chunks; use x.rechunk({{{at}: -1}}), or chunk.sum to add "
+                "their parts"
+            )
+        if is_split and axis.halo:
+            raise ArgumentError(
+                f"{where}: chunk.sum would count the halo along axis {at} twice; write chunk.out, "
+                "and sum that"
+            )

@@ -1,0 +1,119 @@
+"""What a worker does with one chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from grkernel.cluster.placeholders import Window, axis_of, resolved
+from grkernel.cluster.tiling import Axis, window_of
+from grkernel.errors import GrKernelError
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.configuration import read_configuration, read_coverage
+from grkernel.runtime.conversion import Array
+from grkernel.runtime.elements import DType
+from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.launcher import Launcher
+from grkernel.tracebacks import hide_own_frames
+
+
+class Input(NamedTuple):
+    """Stands for the chunk of a Dask array."""
+
+    number: int
+    ndim: int
+
+
+class Zeros(NamedTuple):
+    dtype: DType
+    shape: tuple[Any, ...]
+
+
+class Result(NamedTuple):
+    """The argument at `position`, after the launch."""
+
+    position: int
+    dtype: DType
+    shape: tuple[Any, ...]  # numbers, and `chunk.shape[i]`
+    is_summed: bool
+
+
+class Geometry(NamedTuple):
+    over: tuple[Any, ...] | None
+    grid: tuple[Any, ...] | None
+    block: tuple[Any, ...] | None
+    shared_bytes: Any
+
+    def numbers(self, name: str, window: Window) -> tuple[Any, Any, int]:
+        """The grid, the block and the shared bytes; or the threads, None and the shared bytes."""
+        over, grid, block, shared_bytes = (resolved(each, window) for each in self)
+        if over is not None:
+            threads = read_coverage(name, over, shared_bytes).threads
+            if block is None:
+                return threads, None, shared_bytes
+            sides = read_configuration(name, 1, block, shared_bytes).block
+            grid = tuple(-(-count // side) for count, side in zip(threads, sides, strict=True))
+        return read_configuration(name, grid, block, shared_bytes)[:3]
+
+    def launcher(self, kernel: Kernel, window: Window) -> Launcher:
+        first, block, shared_bytes = self.numbers(kernel.name, window)
+        return kernel(first, block, shared_bytes) if block else kernel.over(first, shared_bytes)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that the chunks share. It is one key of the graph, so a worker loads it once."""
+
+    kernel: Kernel
+    arguments: tuple[Any, ...]
+    written: frozenset[int]  # the positions of the pointers that the kernel may write through
+    geometry: Geometry
+    axes: tuple[Axis, ...]
+    results: tuple[Result, ...]
+
+
+def run_chunk(plan: Plan, *chunks: Array, block_id: tuple[int, ...]) -> tuple[Array, ...]:
+    window = window_of(plan.axes, block_id)
+    values = [argument_value(argument, chunks, window) for argument in plan.arguments]
+    for at in plan.written:
+        # Other tasks share a chunk or a table, and a task may be run again.
+        if isinstance(values[at], DeviceArray):
+            values[at] = values[at].copy()
+        elif isinstance(values[at], np.ndarray) and not isinstance(plan.arguments[at], Zeros):
+            values[at] = values[at].copy(order="C")
+    try:
+        if all(window.shape):
+            plan.geometry.launcher(plan.kernel, window)(*values)
+    except GrKernelError as error:
+        spans = (axis.own(index) for axis, index in zip(plan.axes, block_id, strict=True))
+        error.add_note(f"in the chunk [{', '.join(f'{s.start}:{s.stop}' for s in spans)}]")
+        hide_own_frames(error)
+        raise
+    return tuple(
+        _trimmed(values[each.position], each, plan.axes, block_id) for each in plan.results
+    )
+
+
+def argument_value(argument: Any, chunks: Sequence[Array], window: Window) -> Any:
+    if isinstance(argument, Input):
+        values = chunks[argument.number]
+        return values.reshape(values.shape[: argument.ndim])[()]
+    if isinstance(argument, Zeros):
+        return np.zeros(resolved(argument.shape, window), argument.dtype)
+    return resolved(argument, window)
+
+
+def _trimmed(values: Array, result: Result, axes: Sequence[Axis], position: Sequence[int]) -> Array:
+    """Without the halo, and with a first axis of one element for each axis that it lacks."""
+    followed = [axis_of(extent) for extent in result.shape]
+    key: list[slice | None] = [None for at in range(len(axes)) if at not in followed]
+    for at in followed:
+        if at is None:
+            key.append(slice(None))
+        else:
+            own, first = axes[at].own(position[at]), axes[at].with_halo(position[at]).start
+            key.append(slice(own.start - first, own.stop - first))
+    return values[tuple(key)]
