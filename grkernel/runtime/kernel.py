@@ -51,6 +51,12 @@ class Kernel:
         return self._routine.signature
 
     @property
+    def source(self) -> str:
+        """The CUDA C++ that it was built from, without its headers. Empty for a binary."""
+        image = self._routine.unit.image(current().target)
+        return image.sources.get(image.origin, "")
+
+    @property
     def ptx(self) -> str:
         """The PTX for the current device. Empty for machine code alone, and for a template."""
         return "" if self._routine.is_template else self._routine.entry(current()).image.ptx

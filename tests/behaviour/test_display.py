@@ -104,8 +104,10 @@ def test_help_has_the_parameters_and_the_definition(m, pick):
     assert "over(self" in pydoc.plain(pydoc.render_doc(cu.Kernel))
 
 
-def test_help_on_a_binary(pick):
-    assert "pointer sint32" in pydoc.render_doc(cu.bindkernel(pick.ptx, "pick(pointer, pointer)"))
+def test_a_binary_has_help_and_no_source(m, pick):
+    bound = cu.bindkernel(pick.ptx, "pick(pointer, pointer)")
+    assert "pointer sint32" in pydoc.render_doc(bound)
+    assert (bound.source, pick.source, m.any.source) == ("", SOURCE, SOURCE)
 
 
 def test_a_launcher_has_a_python_signature(m, pick):

@@ -38,7 +38,9 @@ def manager(tmp_path_factory):
 @pytest.fixture(scope="module")
 def before_loading(manager):
     cells = ["import grkernel as cu; cu.array([7])", "cu.array([7])[0] = 'text'", "cu.device(3)"]
-    return executed(manager, nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)]))
+    return executed(
+        manager, nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
+    )
 
 
 def executed(manager, notebook):
@@ -128,9 +130,9 @@ def test_kernels_of_awkward_names(run):
         namespace aa { __global__ void only() { total += STEP; } __global__ void twin() {} }
         namespace bb { __global__ void twin() {} }
         __global__ void lambda() { total += 10; }
-        __global__ void both(int) {}
+        __global__ void both(int n) { total = n / 0; }
         __global__ void both(float) {}
-        template <int N> __global__ void add() { total += N; 1 / 0; }
+        template <int N> __global__ void add() { total += N; }
         int main() { return 0; }
     """)
     for remark in ("mod['bb::twin']", "both gets no", "main() is not run", "division by zero"):
@@ -167,7 +169,9 @@ def test_a_bad_first_line(run, line, message):
 def test_tab_offers_the_parameter_and_the_arrays_that_fit(client, run, text, expected):
     run("%reload_ext grkernel")
     reply = client.complete(text, reply=True, timeout=TIMEOUT_SECONDS)["content"]
-    offers = {each["text"]: each["type"] for each in reply["metadata"]["_jupyter_types_experimental"]}
+    offers = {
+        each["text"]: each["type"] for each in reply["metadata"]["_jupyter_types_experimental"]
+    }
     assert offers.keys() == expected.keys()
     assert all(offers[name].startswith(label) for name, label in expected.items())
 

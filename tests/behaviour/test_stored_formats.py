@@ -24,8 +24,8 @@ __global__ void fetch(cudaTextureObject_t t, float* out) { *out = tex1D<float2>(
 """
 
 
-def stored(name):
-    return pickle.loads((STORED / f"{name}-1.pickle").read_bytes())
+def stored(name, version=1):
+    return pickle.loads((STORED / f"{name}-{version}.pickle").read_bytes())
 
 
 def module():
@@ -55,6 +55,13 @@ def test_stored_kernels_and_launchers_load():
     for each in (built(1, 1), bound(1, 1), launcher):
         assert added_by(each) == 21
     assert repr(covering) == repr(module().add.over(64))
+
+
+def test_stored_kernels_of_format_2_load():
+    built, bound, template, launcher = stored("kernels", 2)
+    assert str(built.signature) == str(module().add.signature)
+    for each in (built(1, 1), bound(1, 1), template(1, 1), launcher):
+        assert added_by(each) == 21
 
 
 def test_a_stored_module_loads_with_its_variables():
