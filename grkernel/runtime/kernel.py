@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Never, NoReturn, SupportsIndex
 
 from grkernel.errors import ArgumentError, GrKernelError, LaunchError, SignatureError
@@ -13,6 +12,7 @@ from grkernel.nidl.signature import Signature
 from grkernel.runtime.configuration import TWO_CALLS, Request, read_configuration, read_coverage
 from grkernel.runtime.device import Function
 from grkernel.runtime.documentation import OfRoutine, help_text
+from grkernel.runtime.files import write_whole
 from grkernel.runtime.launcher import Launcher, make_launcher
 from grkernel.runtime.placement import Scope, chosen, current, forget_keys_with, recorder
 from grkernel.runtime.routine import Routine
@@ -193,9 +193,7 @@ class Kernel:
                 f"arguments, as in '{self.name}<float>'"
             )
         target = current().target
-        _write_whole(
-            path, routine.unit.portable_cubin(routine.asked_name, routine.declared, target)
-        )
+        write_whole(path, routine.unit.portable_cubin(routine.asked_name, routine.declared, target))
 
     def __repr__(self) -> str:
         return f"<kernel {self.signature or f'template {self.name}'}>"
@@ -245,24 +243,3 @@ def _is_plain_tuple(value: Any) -> bool:
         if type(item) is not int:
             return False
     return True
-
-
-def _write_whole(path: str | os.PathLike[str], data: bytes) -> None:
-    """A reader sees the old file or the new one, never a part."""
-    target = os.path.realpath(path)
-    if os.path.exists(path) and not os.path.isfile(path):  # A pipe is not ours to replace.
-        with open(path, "wb") as file:
-            file.write(data)
-        return
-    temporary = os.path.join(os.path.dirname(target), f".grkernel-{os.urandom(8).hex()}")
-    try:
-        with open(temporary, "xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        with suppress(OSError):
-            os.unlink(temporary)
