@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Never
 from grkernel import activity
 from grkernel.errors import ArgumentError, GrKernelError, UnsupportedError
 from grkernel.runtime.configuration import Configuration, Request
-from grkernel.runtime.device import Launch, Memory, RepeatableLaunch
+from grkernel.runtime.device import Dim3, Launch, Memory, RepeatableLaunch
 from grkernel.runtime.documentation import OfRoutine, help_text, launch_signature
 from grkernel.runtime.fastpath import generate_call
 from grkernel.runtime.invocation import Invoker
@@ -116,9 +116,13 @@ class _PreparedLauncher(Launcher):
         return self
 
     def _call_observed(self, /, *arguments: Any, **named: Never) -> Launcher:
-        if named or chosen.get() is not self._choice:
-            return self._call_elsewhere(arguments, named)
-        self._invoker.invoke(self._launch_observed, arguments)
+        try:
+            if named or chosen.get() is not self._choice:
+                return self._call_elsewhere(arguments, named)
+            self._invoker.invoke(self._launch_observed, arguments)
+        except GrKernelError as error:
+            hide_own_frames(error)
+            raise
         self._routine.launches += 1
         return self
 
@@ -140,11 +144,11 @@ def _choose_call(kind: Any) -> None:
 
 
 def _summary(configuration: Configuration) -> str:
-    grid, block = (
-        "x".join(map(str, sizes)).removesuffix("x1").removesuffix("x1")
-        for sizes in (configuration.grid, configuration.block)
-    )
-    return f"grid {grid}, block {block}"
+    return f"grid {sizes_text(configuration.grid)}, block {sizes_text(configuration.block)}"
+
+
+def sizes_text(sizes: Dim3) -> str:
+    return "x".join(map(str, sizes)).removesuffix("x1").removesuffix("x1")
 
 
 def make_launcher(routine: Routine, request: Request, stream: Scope | None) -> Launcher:

@@ -1,0 +1,76 @@
+"""Figures with their units, and tables as text and as HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from html import escape
+from typing import NamedTuple
+
+
+def duration(seconds: float) -> str:
+    return _scaled(float(seconds) * 1e9, ("ns", "µs", "ms", "s"))
+
+
+def size(nbytes: float) -> str:
+    return _scaled(nbytes, ("B", "kB", "MB", "GB", "TB"))
+
+
+def _scaled(value: float, units: Sequence[str]) -> str:
+    step = 0
+    while value >= 999.5 and step < len(units) - 1:
+        value, step = value / 1000, step + 1
+    decimals = (value < 9.995) + (value < 99.95) if step else 0
+    return f"{value:,.{decimals}f} {units[step]}"
+
+
+class Table(NamedTuple):
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    figures: Collection[str] = ()  # the headings of the columns that are aligned to the right
+
+    def text(self) -> str:
+        if not self.rows:
+            return _printable(self.title)
+        columns = []
+        for cells in self._columns():
+            justify = str.rjust if cells[0] in self.figures else str.ljust
+            width = max(map(len, cells))
+            columns.append([justify(cell, width) for cell in cells])
+        lines = ("  ".join(("", *cells)).rstrip() for cells in zip(*columns, strict=True))
+        return "\n".join((_printable(self.title), *lines))
+
+    def html(self) -> str:
+        title = f"<p><strong>{escape(_printable(self.title))}</strong></p>"
+        if not self.rows:
+            return title
+        columns = []
+        for cells in self._columns():
+            style = "right;white-space:nowrap" if cells[0] in self.figures else "left"
+            tags = ["th"] + ["td"] * len(self.rows)
+            columns.append(
+                [
+                    f'<{tag} style="text-align:{style}">{escape(cell)}</{tag}>'
+                    for tag, cell in zip(tags, cells, strict=True)
+                ]
+            )
+        head, *body = (f"<tr>{''.join(cells)}</tr>" for cells in zip(*columns, strict=True))
+        return f"{title}<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table>"
+
+    def _columns(self) -> list[list[str]]:
+        """Those that hold anything, each with its heading first."""
+        columns = zip(self.headings, *self.rows, strict=True)
+        return [list(map(_printable, cells)) for cells in columns if any(cells[1:])]
+
+
+def _printable(text: str) -> str:
+    """A file's name may hold line ends and terminal escapes."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def show(text: str) -> None:
+    """Print, even where the output's encoding has no µ."""
+    try:
+        print(text)
+    except UnicodeEncodeError:
+        print(text.replace("µ", "u").encode("ascii", "backslashreplace").decode())

@@ -1,0 +1,163 @@
+"""The copies of a user's arrays that candidates run on, so that the originals are only read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from grkernel.errors import UnsupportedError
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.conversion import Array
+from grkernel.runtime.creation import array
+from grkernel.runtime.dlpack import Exported
+from grkernel.runtime.elements import Element, element_of
+from grkernel.runtime.foreign import imported, to_host
+from grkernel.runtime.invocation import Invoker
+from grkernel.runtime.layout import Layout, Order
+from grkernel.runtime.placement import current
+from grkernel.runtime.reach import may_point_to_addresses
+from grkernel.runtime.region import Region, bytes_of
+from grkernel.runtime.storage import Storage, escaped_storages
+from grkernel.runtime.texture_arguments import Surface
+
+_ALIGNMENT = 256
+
+
+class _Range(NamedTuple):
+    """An array argument's bytes. Those with the same `space` overlap where their numbers do."""
+
+    space: int
+    start: int
+    position: int
+    data: Any  # as a DeviceArray or an ndarray of uint8
+    element: Element
+    layout: Layout
+    order: Order
+
+
+class Plan(NamedTuple):
+    """All that it takes to make the copies, in this process or another."""
+
+    others: dict[int, Any]  # the arguments that are no arrays, by position
+    ranges: list[_Range]
+
+
+def plan_copies(invoker: Invoker, arguments: tuple[Any, ...]) -> Plan:
+    """For arguments that the kernel takes."""
+    plan = Plan({}, [])
+    for position, argument in enumerate(arguments):
+        if position in invoker.pointers and argument is not None:
+            plan.ranges.append(_range_of(position, argument))
+        else:
+            plan.others[position] = argument
+    _refuse_hidden_writes(invoker, arguments, plan)
+    return plan
+
+
+def _range_of(position: int, argument: Any) -> _Range:
+    if isinstance(argument, DeviceArray):
+        storage, element, layout, order = argument._region
+        is_shared = storage.escaped or storage.memory.host is not None  # It may have other names.
+        space, base = (0, storage.memory.address) if is_shared else (id(storage), 0)
+        data = _bytes_in(storage, layout.offset, layout.nbytes)
+        return _Range(space, base + layout.offset, position, data, element, layout, order)
+    found, values = imported(argument), np.asarray(to_host(argument))
+    values = values.astype(values.dtype.newbyteorder("="), order="C", copy=False)
+    start = found.address if isinstance(found, Exported) else values.ctypes.data
+    layout = Layout.dense(values.shape, values.itemsize, "C")
+    return _Range(
+        0, start, position, bytes_of(values), element_of(values.dtype, "tune"), layout, "C"
+    )
+
+
+def _refuse_hidden_writes(invoker: Invoker, arguments: tuple[Any, ...], plan: Plan) -> None:
+    """An address or a handle would lead a candidate past the copies, to the user's own data."""
+    memories = [storage.memory for storage in list(escaped_storages) if not storage.is_freed]
+    arrays = {each.position: each.data for each in plan.ranges}
+    for position, parameter in enumerate(invoker.entry.signature.parameters):
+        argument = arguments[position]
+        is_hidden = isinstance(argument, Surface)
+        if memories and (position not in arrays or may_point_to_addresses(parameter.type)):
+            value = arrays[position] if position in arrays else invoker.recorded(position, argument)
+            words = _words(value)
+            is_hidden |= any(
+                np.any(words - np.uint64(memory.address) < memory.nbytes) for memory in memories
+            )
+        if is_hidden:
+            raise UnsupportedError(
+                f"tune: argument {position + 1} ({parameter}) holds a surface or an array's "
+                "address, through which candidates could change your data; pass the array itself, "
+                "or compare the variants with grkernel.benchmark"
+            )
+
+
+def _words(value: Any) -> Array:
+    if isinstance(value, int):
+        return np.array([value % 2**64], np.uint64)
+    if isinstance(value, (DeviceArray, np.ndarray)):
+        value = np.asarray(value).data
+    if not isinstance(value, (bytes, memoryview)):
+        return np.empty(0, np.uint64)
+    return np.frombuffer(value[: len(value) // 8 * 8], np.uint64)
+
+
+def _bytes_in(storage: Storage, offset: int, nbytes: int) -> DeviceArray:
+    layout = Layout((nbytes,), (1,), offset, 1)
+    region = Region(storage, element_of(np.dtype(np.uint8), "tune"), layout, "C")
+    return DeviceArray._over(region, is_view=True)
+
+
+class Copies:
+    """Arguments on the current device. Arrays keep their overlaps and their alignment."""
+
+    def __init__(self, plan: Plan) -> None:
+        arguments = dict(plan.others)
+        self._pairs: dict[int, tuple[DeviceArray, DeviceArray]] = {}  # a copy and its original
+        for group in _overlapping(plan.ranges):
+            base = group[0].start
+            if len(group) > 1 or isinstance(group[0].data, DeviceArray):
+                base -= base % _ALIGNMENT  # A launch aligns a host array by itself.
+            nbytes = max(each.start + each.layout.nbytes for each in group) - base
+            storage = DeviceArray(np.uint8, nbytes)._storage
+            for each in group:
+                layout = each.layout._replace(offset=each.start - base)
+                region = Region(storage, each.element, layout, each.order)
+                arguments[each.position] = DeviceArray._over(region, is_view=True)
+                copy = _bytes_in(storage, layout.offset, layout.nbytes)
+                self._pairs[each.position] = copy, _nearby(each.data)
+        self.arguments = tuple(arguments[position] for position in sorted(arguments))
+
+    def written_by(self, invoker: Invoker) -> list[int]:
+        return [at for at in sorted(self._pairs) if invoker.pointers[at].direction != "in"]
+
+    def reset_all(self) -> None:
+        self.reset(list(self._pairs))
+
+    def reset(self, positions: list[int]) -> None:
+        for position in positions:
+            copy, original = self._pairs[position]
+            copy[...] = original
+
+    def is_unchanged(self, position: int) -> bool:
+        copy, original = self._pairs[position]
+        return np.array_equal(copy.numpy(), original.numpy())
+
+
+def _nearby(data: Any) -> DeviceArray:
+    is_here = isinstance(data, DeviceArray) and data._storage.device is current()
+    return data if is_here else array(np.asarray(data))
+
+
+def _overlapping(ranges: list[_Range]) -> Iterator[list[_Range]]:
+    group: list[_Range] = []
+    end = 0
+    for each in sorted(ranges, key=lambda each: each[:3]):
+        if group and (each.space != group[0].space or each.start >= end):
+            yield group
+            group, end = [], 0
+        group.append(each)
+        end = max(end, each.start + each.layout.nbytes)
+    if group:
+        yield group

@@ -1,0 +1,110 @@
+"""Tries candidates in another process first, since a fault on a GPU ends its process's context.
+
+The two ends of one conversation: the child is sent a plan of the arguments and then one candidate
+at a time, and answers each with None or with the fault.
+"""
+
+from __future__ import annotations
+
+import json
+import pickle
+import subprocess
+import sys
+from multiprocessing.connection import Connection, Pipe
+
+from grkernel.compiler.warn import warn
+from grkernel.errors import DeviceError, GrKernelError, KernelFault
+from grkernel.measuring.tuning.copies import Copies, Plan
+from grkernel.runtime.configuration import Configuration
+from grkernel.runtime.launcher import make_launcher
+from grkernel.runtime.placement import VARIABLE, current
+from grkernel.runtime.routine import Routine
+
+# Not `multiprocessing`'s own start, which would run the user's script again.
+_START = f"""
+import json, os, sys
+sys.path[:] = json.loads(sys.argv[1])
+os.environ[{VARIABLE!r}] = sys.argv[2]
+from {__name__} import serve
+serve(int(sys.argv[3]))
+"""
+
+
+class Guard:
+    def __init__(self) -> None:
+        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._is_possible = True
+
+    def try_out(self, plan: Plan, routine: Routine, configuration: Configuration) -> None:
+        """Raise the fault that this launch would cause."""
+        if not self._is_possible:
+            return
+        try:
+            fault = _ask(self._connection(plan), (routine, configuration))
+        except (OSError, EOFError, pickle.PickleError, GrKernelError) as error:
+            self._is_possible = False
+            self.close()
+            warn(
+                f"tune cannot try candidates in another process ({error or 'it ended'}), so one "
+                "that faults will end this process's use of the GPU; isolate=False accepts that"
+            )
+            return
+        if fault is not None:
+            self.close()
+            raise KernelFault(fault)
+
+    def _connection(self, plan: Plan) -> Connection:
+        if self._child is None:
+            ours, theirs = Pipe()
+            folders = json.dumps([each for each in sys.path if isinstance(each, str)])
+            with theirs:
+                process = subprocess.Popen(
+                    [sys.executable, "-Pc", _START, folders, current().name, str(theirs.fileno())],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                )
+            self._child = process, ours
+            if (problem := _ask(ours, plan)) is not None:
+                raise DeviceError(problem)
+        return self._child[1]
+
+    def close(self) -> None:
+        if self._child is not None:
+            (process, connection), self._child = self._child, None
+            process.kill()
+            connection.close()
+            process.wait()
+
+
+def _ask(connection: Connection, question: object) -> str | None:
+    connection.send(question)
+    answer: str | None = connection.recv()
+    return answer
+
+
+def serve(descriptor: int) -> None:
+    connection = Connection(descriptor)
+    try:
+        copies = Copies(connection.recv())
+    except GrKernelError as error:
+        connection.send(str(error))
+        return
+    connection.send(None)
+    while True:
+        routine, configuration = connection.recv()
+        connection.send(_fault_of(routine, configuration, copies))
+
+
+def _fault_of(routine: Routine, configuration: Configuration, copies: Copies) -> str | None:
+    try:
+        copies.reset_all()
+        make_launcher(routine, configuration, None)(*copies.arguments)
+        current().synchronize()
+    except GrKernelError as error:
+        try:
+            current().synchronize()
+        except GrKernelError:
+            return str(error).partition("\n")[0]  # The rest is about this process.
+    return None  # The parent meets any other error for itself.

@@ -1,0 +1,156 @@
+"""`tune` itself: recall a result, or try every candidate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from grkernel.compiler.source import SourceUnit
+from grkernel.errors import ArgumentError, GrKernelError, LaunchError
+from grkernel.measuring.tables import duration
+from grkernel.measuring.timing import Timing, checked_seconds
+from grkernel.measuring.tuning import store
+from grkernel.measuring.tuning.isolation import Guard
+from grkernel.measuring.tuning.judging import Judge
+from grkernel.measuring.tuning.problem import describe_problem
+from grkernel.measuring.tuning.progress import Progress
+from grkernel.measuring.tuning.result import Tuned, brief, median_of
+from grkernel.measuring.tuning.space import Candidate, Choice, Space
+from grkernel.measuring.tuning.trials import Bench, Subject, Trial
+from grkernel.runtime.building import Path
+from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.launcher import Launcher
+from grkernel.runtime.placement import current, refuse_while_recording
+from grkernel.runtime.variables import Variables
+from grkernel.tracebacks import hiding_own_frames
+
+_FINALISTS, _FINAL_ROUNDS = 3, 3
+_FAILURES_SHOWN = 10
+
+
+@hiding_own_frames
+def tune(
+    kernel: Kernel | Path,
+    /,
+    *arguments: Any,
+    over: Any = None,
+    grid: Any = None,
+    block: Any = None,
+    shared_bytes: int | Callable[[Choice], int] = 0,
+    defines: Mapping[str, Any] | None = None,
+    where: Callable[[Choice], object] | None = None,
+    name: str | Callable[[Choice], str] | None = None,
+    options: Sequence[str] = (),
+    include_dirs: Sequence[Path] = (),
+    expected: Mapping[str | int, Any] | None = None,
+    check: Callable[..., object] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seconds: float = 0.05,
+    again: bool = False,
+    isolate: bool = True,
+    quiet: bool = False,
+) -> Tuned:
+    """Find the fastest block and macros for a kernel, or for source, with these arguments.
+
+        best = tune(src, a, n, over=n, block=[64, 128, 256], defines={"UNROLL": [1, 2, 4]})
+        best(a, n)
+
+    Candidates run on copies of the arrays. Each result is compared with `expected`, or else with
+    the first candidate's. The outcome is remembered for this device; `again=True` searches anew.
+    """
+    refuse_while_recording("tune")
+    seconds = checked_seconds(seconds, "tune")
+    subject = _subject(kernel, options, include_dirs)
+    judge = Judge(expected, check, rtol, atol)
+    candidates = Space(name, block, over, grid, shared_bytes, defines, where).candidates()
+    if candidates[0].defines:
+        subject.unit.with_defines(candidates[0].defines)  # A binary refuses them all.
+    problem = describe_problem(subject, arguments, candidates, judge)
+    with ExitStack() as stack:
+        guard = Guard() if isolate and current().name != "cpu" else None
+        if guard is not None:
+            stack.callback(guard.close)
+        outcomes = None if again else store.load(problem, len(candidates))
+        if outcomes is not None:
+            result = _recalled(subject, candidates, outcomes)
+            if result and (not judge.is_told or _passes(result, subject, arguments, judge)):
+                return result
+        progress = Progress(len(candidates), quiet=quiet)
+        stack.callback(progress.clear)
+        _search(Bench(subject, arguments, judge, guard), candidates, seconds, progress)
+    store.save(problem, [(str(each), _outcome(each)) for each in candidates])
+    best = min(candidates, key=median_of)
+    return Tuned(Kernel(subject.routine(best, is_trial=False)), candidates, is_remembered=False)
+
+
+def _subject(kernel: Any, options: Sequence[str], include_dirs: Sequence[Path]) -> Subject:
+    if isinstance(kernel, Launcher):
+        raise ArgumentError("tune: pass the kernel without its grid and block, which tune chooses")
+    if not isinstance(kernel, Kernel):
+        return Subject(SourceUnit(kernel, options, None, include_dirs), Variables(), None, None)
+    if options or include_dirs:
+        raise ArgumentError(
+            f"tune: {kernel.name} keeps the options and include_dirs that it was built with; to "
+            "change them, pass its source"
+        )
+    routine = kernel._routine
+    return Subject(routine.unit, routine._variables, routine.asked_name, routine.declared)
+
+
+def _recalled(
+    subject: Subject, candidates: list[Candidate], outcomes: list[store.Outcome]
+) -> Tuned | None:
+    """None if the winner can no longer be built or launched."""
+    pairs = list(zip(candidates, outcomes, strict=True))
+    best, _ = min(pairs, key=lambda pair: store.median(pair[1]))
+    try:
+        kernel = Kernel(subject.routine(best, is_trial=False))
+        for candidate, (samples, error) in pairs:
+            candidate.timing = Timing(kernel.name, current().name, samples) if samples else None
+            candidate.error = error
+        return Tuned(kernel, candidates, is_remembered=True)
+    except GrKernelError:
+        return None
+
+
+def _passes(result: Tuned, subject: Subject, arguments: tuple[Any, ...], judge: Judge) -> bool:
+    """What is expected may have changed since, and is no part of the problem's key."""
+    return Bench(subject, arguments, judge, None).checked(result.candidates[0]) is not None
+
+
+def _search(bench: Bench, candidates: list[Candidate], seconds: float, progress: Progress) -> None:
+    finalists: list[Trial] = []
+    for done, candidate in enumerate(candidates):
+        leader = f", best {duration(median_of(finalists[0].candidate))}" if finalists else ""
+        progress.show(done, f"{candidate}{leader}")
+        candidate.timing = candidate.error = None
+        if trial := bench.checked(candidate):
+            bench.sample(trial, seconds)
+            finalists = _fastest([*finalists, trial])
+    progress.show(len(candidates), "timing the best again")
+    # In turns, so that a change in the machine's speed does not decide between close ones.
+    for _ in range(_FINAL_ROUNDS if len(finalists) > 1 else 0):
+        for trial in _fastest(finalists):
+            bench.sample(trial, seconds / 2)
+    if not any(candidate.timing for candidate in candidates):
+        raise _no_winner(candidates, bench.first_error)
+
+
+def _fastest(trials: list[Trial]) -> list[Trial]:
+    timed = (trial for trial in trials if trial.candidate.timing)
+    return sorted(timed, key=lambda trial: median_of(trial.candidate))[:_FINALISTS]
+
+
+def _no_winner(candidates: list[Candidate], first_error: GrKernelError | None) -> GrKernelError:
+    if first_error is not None and len({each.error for each in candidates}) == 1:
+        return first_error  # It has nothing to do with the search.
+    lines = [f"  {each}: {brief(each.error or '')}" for each in candidates[:_FAILURES_SHOWN]]
+    if len(candidates) > _FAILURES_SHOWN:
+        lines.append(f"  and {len(candidates) - _FAILURES_SHOWN} more")
+    return LaunchError("\n".join(("tune: every candidate failed:", *lines)))
+
+
+def _outcome(candidate: Candidate) -> store.Outcome:
+    return store.Outcome(candidate.timing.samples if candidate.timing else (), candidate.error)

@@ -1,0 +1,146 @@
+"""Builds, checks and times one candidate after another."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from grkernel.compiler.unit import Unit
+from grkernel.compiler.warn import warn
+from grkernel.errors import GrKernelError, KernelFault
+from grkernel.measuring.timing import LEAST_SAMPLES, Timing, timed
+from grkernel.measuring.tuning.copies import Copies, Plan, plan_copies
+from grkernel.measuring.tuning.isolation import Guard
+from grkernel.measuring.tuning.judging import Judge
+from grkernel.measuring.tuning.space import Candidate
+from grkernel.nidl.signature import Signature
+from grkernel.runtime.checking import check, current_level
+from grkernel.runtime.invocation import Invoker
+from grkernel.runtime.launcher import Launcher, make_launcher
+from grkernel.runtime.naming import read_name
+from grkernel.runtime.placement import current
+from grkernel.runtime.routine import Routine
+from grkernel.runtime.streams import Stream
+from grkernel.runtime.variables import Variables
+
+_MOST_SAMPLES = 200
+
+
+class Subject:
+    """The kernel that is being tuned, from which each candidate's own is made."""
+
+    def __init__(
+        self, unit: Unit, variables: Variables, name: str | None, declared: Signature | None
+    ) -> None:
+        self.unit, self.name, self.declared = unit, name, declared
+        self._variables = variables
+        self._latest: tuple[str, Unit] = ("{}", unit)
+
+    def routine(self, candidate: Candidate, *, is_trial: bool) -> Routine:
+        """A trial gets a copy of the module's variables."""
+        if self._latest[0] != (key := repr(candidate.defines)):
+            unit = self.unit.with_defines(candidate.defines) if candidate.defines else self.unit
+            self._latest = key, unit
+        name, declared = self.name, self.declared
+        if candidate._name is not None:
+            name, declared = read_name("tune", candidate._name)
+        variables = copy.copy(self._variables) if is_trial else self._variables
+        return Routine(self._latest[1], variables, name, declared)
+
+
+class Trial(NamedTuple):
+    """A candidate that has given the right result."""
+
+    candidate: Candidate
+    launcher: Launcher
+    written: list[int]  # positions among the arguments
+
+
+class Bench:
+    def __init__(
+        self, subject: Subject, arguments: tuple[Any, ...], judge: Judge, guard: Guard | None
+    ) -> None:
+        self.first_error: GrKernelError | None = None
+        self._subject, self._arguments, self._judge, self._guard = subject, arguments, judge, guard
+        self._plan: Plan | None = None
+        self._stream = Stream()
+        self._has_judged = False
+
+    @cached_property
+    def _copies(self) -> Copies:
+        assert self._plan is not None
+        return Copies(self._plan)
+
+    def checked(self, candidate: Candidate) -> Trial | None:
+        """Run it once. Where that fails, the candidate gets the `error`."""
+        with self._blaming(candidate), self._stream:
+            routine = self._subject.routine(candidate, is_trial=True)
+            launcher = make_launcher(routine, candidate._configuration, None)
+            invoker = routine.invoker(current(), self._arguments)
+            invoker.require_count(self._arguments)
+            for each in enumerate(self._arguments):
+                invoker.recorded(*each)
+        if candidate.error:
+            return None
+        plan = self._plan = self._plan or plan_copies(invoker, self._arguments)
+        copies = self._copies
+        trial = Trial(candidate, launcher, copies.written_by(invoker))
+        with self._blaming(candidate), self._stream:
+            if self._guard is not None:
+                self._guard.try_out(plan, routine, candidate._configuration)
+            copies.reset_all()
+            with check("bounds" if current_level() == "off" else current_level()):
+                launcher(*copies.arguments)
+            self._stream.synchronize()
+        if not candidate.error:
+            candidate.error = self._judge.verdict(str(candidate), invoker, copies)
+        if candidate.error:
+            return None
+        self._warn_if_blind(invoker, trial)
+        return trial
+
+    def sample(self, trial: Trial, seconds: float) -> None:
+        """Add to its timing. Each launch starts from the same data, as the checked one did."""
+        candidate, copies = trial.candidate, self._copies
+        samples: list[float] = []
+        until = time.perf_counter() + seconds
+        with self._blaming(candidate), self._stream:
+            copies.reset_all()
+            trial.launcher(*copies.arguments)  # After this the launch takes its quick path.
+            while len(samples) < LEAST_SAMPLES or (
+                len(samples) < _MOST_SAMPLES and time.perf_counter() < until
+            ):
+                copies.reset(trial.written)
+                samples.append(timed(self._stream._queue, trial.launcher, *copies.arguments)[0])
+            earlier = candidate.timing.samples if candidate.timing else ()
+            name = trial.launcher._routine.name
+            candidate.timing = Timing(name, current().name, (*earlier, *samples))
+
+    @contextmanager
+    def _blaming(self, candidate: Candidate) -> Iterator[None]:
+        try:
+            yield
+        except GrKernelError as error:
+            self._require_device(candidate, error)
+            self.first_error = self.first_error or error
+            candidate.timing, candidate.error = None, f"{type(error).__name__}: {error}"
+
+    def _require_device(self, candidate: Candidate, error: GrKernelError) -> None:
+        try:
+            current().synchronize()
+        except GrKernelError:
+            if isinstance(error, KernelFault):
+                raise KernelFault(f"tune: while trying {candidate}: {error}") from None
+            raise error from None
+
+    def _warn_if_blind(self, invoker: Invoker, trial: Trial) -> None:
+        is_first, self._has_judged = not self._has_judged, True
+        if is_first and trial.written and all(map(self._copies.is_unchanged, trial.written)):
+            warn(
+                f"tune: {invoker.entry.signature.name} changed none of its arrays, so a candidate "
+                "that skips work would pass too; pass outputs that do not hold the result yet"
+            )
