@@ -1,5 +1,7 @@
 """A kernel's mistakes are reported, and harm nothing."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -150,3 +152,20 @@ def test_level_comes_from_the_environment(run_python):
     """
     assert run_python(code, {"GRKERNEL_CHECK": "off"}).returncode == 0
     assert "must be 'off', 'bounds' or 'all'" in run_python(code, {"GRKERNEL_CHECK": "no"}).stderr
+
+
+@pytest.mark.parametrize(
+    ("element", "first", "last"),
+    [("x[j]", 0, 9), ("(x + 2)[j]", -2, 7), ("(x - 1)[j]", 1, 10), ("((int2*)x)[j].y", 0, 4)],
+)
+@pytest.mark.parametrize("repeats", ["1", "n"], ids=["vector", "scalar"])
+def test_a_loaded_index_may_reach_each_end_and_no_further(element, first, last, repeats):
+    kernel = cu.buildkernel(f"""__global__ void k(const int* x, const int* at, int* out) {{
+      int n = at[threadIdx.x + 32];
+      for (int i = 0; i < {repeats}; i++) {{ int j = at[n * i + threadIdx.x]; *out += {element}; }}
+    }}""")
+    x, out = np.ones(10, np.int32), np.zeros(1, np.int32)
+    for index, is_within in (first, True), (last, True), (first - 1, False), (last + 1, False):
+        at = np.int32([first] * 31 + [index] + [1] * 32)
+        with nullcontext() if is_within else pytest.raises(cu.KernelFault, match="parameter 'x'"):
+            kernel(1, 32)(x, at, out)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from functools import partial
 from itertools import chain
 
@@ -20,12 +21,13 @@ from grkernel.devices.cpu.passes.link_subroutines import link_subroutines
 from grkernel.devices.cpu.passes.lower_matrices import lower_matrices
 from grkernel.devices.cpu.passes.merge_blocks import merge_blocks
 from grkernel.devices.cpu.passes.order_blocks import order_blocks
+from grkernel.devices.cpu.passes.part_remainders import part_remainders
 from grkernel.devices.cpu.passes.place_gates import place_gates
 from grkernel.devices.cpu.passes.promote_parameters import promote_parameters
 from grkernel.devices.cpu.passes.resolve_calls import Bodies
 from grkernel.devices.cpu.passes.shape_rules import ShapeRules
 from grkernel.devices.cpu.passes.trace_addresses import trace_addresses
-from grkernel.devices.cpu.passes.weigh_vectors import vectors_pay
+from grkernel.devices.cpu.passes.weigh_vectors import gathering_loops, loops_that_gain, vectors_pay
 from grkernel.devices.cpu.ptx.syntax import (
     Function,
     Operand,
@@ -48,10 +50,14 @@ def translate(kernel: Function, bodies: Bodies, variant: Variant) -> tuple[str, 
     frontiers = analyse(groups)
     if waits := find_warp_waits(frontiers):
         frontiers = analyse(groups, waits)
-    elif not whole_warps and variant.level != "all":
-        if merged := merge_blocks(frontiers, widest):
+    elif variant.level != "all":
+        if not whole_warps and (merged := merge_blocks(frontiers, widest)):
             frontiers = analyse(groups := merged)
-        if groups.by_rows and not vectors_pay(frontiers):
+        if tried := gathering_loops(frontiers):
+            in_turns = analyse(groups, None, tried)
+            if gaining := tried & loops_that_gain(frontiers, in_turns):
+                frontiers = in_turns if gaining == tried else analyse(groups, None, gaining)
+        if not whole_warps and groups.by_rows and not vectors_pay(frontiers):
             frontiers = analyse(groups._replace(width=1))
     return emit_kernel(kernel, frontiers, variant)
 
@@ -68,6 +74,7 @@ def _analyse(
     level: str,
     groups: Groups,
     waits: WarpWaits | None = None,
+    in_turns: Container[int] = (),
 ) -> Frontiers:
     routines = expand_instructions(routines, groups.threads, waits)
     code = link_subroutines(routines)
@@ -75,6 +82,7 @@ def _analyse(
     if level == "all":
         follow_unwritten(blocks)
     blocks, loops = order_blocks(blocks)
+    blocks = part_remainders(blocks, loops, in_turns)
     blocks = place_gates(blocks, loops)
     find_liveness(blocks)
     traces = trace_addresses(blocks, pointers)

@@ -55,6 +55,7 @@ class Writer:
         self.options = ("--fmad=false", "-w", *(["-G"] if self.chance(0.15) else []))
         self.check = self.pick(["off", "all", "bounds", "bounds", "bounds"])
         self.flat = not self.uses_warps and self.chance(0.3)  # it knows only its global index
+        self.strides = seed % 5 == 3
         self.counters = []
         self.labels = 0
         self.statements_left = most_statements
@@ -118,6 +119,7 @@ class Writer:
         if self.statements_left < 0:
             return ""
         kinds = [self.assignment, self.memory] * 2
+        kinds += [self.strided_loop] * (3 * self.strides)
         if together and not self.flat:
             kinds += [self.barrier] + [self.warp] * (2 * self.uses_warps)
         if depth:
@@ -196,6 +198,22 @@ class Writer:
         body = self.statements(depth, stays_together, True)
         self.counters.pop()
         return f"for ({head}) {{ {body} }}"
+
+    def strided_loop(self):
+        """Small enough for the compiler to unroll it, with a remainder that differs by lane."""
+        target, end = self.pick(VARIABLES), self.pick([self.uniform(), self.value(1)])
+        body = self.pick(
+            [
+                f"{target} = {target} * 3 + in[j];",
+                f"if (in[j] & 1) {target} += j; else mine[5] ^= in[j + 1];",
+                f"{target} += in[in[j] % {INPUTS}] + {self.value(1)};",
+                f"{{ if (in[j] % 16 == 3) break; {target} ^= in[j]; }}",
+            ]
+        )
+        start, step = self.pick(["t", "threadIdx.x"]), self.pick([1, 32, 32, 64])
+        loop = f"for (; j < end; j += {step}) {body}"
+        after = self.pick(["", "d += j;"])
+        return f"{{ int j = {start}, end = ({end} + u * 61) % 400; {loop} {after} }}"
 
     def switch(self, depth):
         cases = "".join(

@@ -7,10 +7,12 @@ highest. A strided check first tries all lanes at once, and only then asks which
 from __future__ import annotations
 
 from collections import defaultdict
+from contextlib import nullcontext
 from itertools import takewhile
 
 from grkernel.devices.cpu.codegen.access import Access
 from grkernel.devices.cpu.codegen.context import Context
+from grkernel.devices.cpu.codegen.subscripts import Subscripts
 from grkernel.devices.cpu.codegen.values import U32, Value, select
 from grkernel.devices.cpu.passes.graph import Block
 from grkernel.devices.cpu.ptx.syntax import TYPE_BITS, Instruction
@@ -31,6 +33,7 @@ class Checks:
         self.context = context
         self.builder = context.builder
         self._clusters: dict[int, _Cluster] = {}
+        self._subscripts = Subscripts(context)
 
     def start_block(self, block: Block) -> None:
         self._clusters = defaultdict(_Cluster)
@@ -74,13 +77,16 @@ class Checks:
         context, builder = self.context, self.builder
         address, shape, _ = lowest.address
         span = lowest.size + (highest.op.offset - lowest.op.offset if highest else 0)
-        if not lowest.is_regular:
-            misses = lowest.any_lane_misses(context.registers.expand(lowest.address), span)
-        elif shape.stride:
+        if lowest.is_regular and shape.stride:
             return self._check_strided(lowest, highest, span)
-        else:
-            misses = ~lowest.fits(address, span)
-        if not lowest.unchecked:
+        if lowest.unchecked:
+            return None
+        doubt = self._subscripts.doubt(lowest, span)
+        with builder.when(doubt, unlikely=True) if doubt else nullcontext():
+            if lowest.is_regular:
+                misses = ~lowest.fits(address, span)
+            else:
+                misses = lowest.any_lane_misses(context.registers.expand(lowest.address), span)
             with builder.when(misses, unlikely=True):
                 self._resolve(lowest, highest)
         return None

@@ -149,6 +149,9 @@ class _Emitter:
         elif opcode in ("cvta", "isspacep") and len(op.inputs) == len(op.outputs) == 1:
             emit = compute.emit_change_of_space if opcode == "cvta" else compute.emit_space_test
             emit(context, op)
+        elif opcode == "firstlane":
+            lanes = context.registers.vector(op.inputs[0], op.types[0])
+            context.registers.write(op.outputs[0], lanes.lane(context.first_active()))
         elif opcode == "matrix":
             emit_matrix_operation(context, op)
         elif opcode in TEXTURE_OPCODES:

@@ -22,12 +22,15 @@ class Bounds(NamedTuple):
     places: Value
     alignment: int
 
-    def hold(self, address: Value) -> Value:
+    def place_of(self, address: Value) -> Value:
         # Rotating puts any misaligned bit on top, so one comparison tests both things.
         distance = address - self.first
         if self.alignment > 1:
             distance = distance.apply("fshr", distance, self.alignment.bit_length() - 1)
-        return distance < self.places
+        return distance
+
+    def hold(self, address: Value) -> Value:
+        return self.place_of(address) < self.places
 
 
 class _Entry(NamedTuple):

@@ -51,10 +51,10 @@ class Schedule:
         self._budget.set(builder.load(spaces.field("budget"), S64))
         builder.store(spaces.field("width"), builder.constant(U64, self.context.width))
         self.context.hooks.start_launch()
-        with self._each_block(), self._each_round(), self._each_group():
+        with self._each_block(), self._each_round(), self._each_group() as lanes:
             prepare_group()
             self._dispatch()
-            start_group(self._lanes())
+            start_group(lanes)
             builder.start("group_ended")
             if self.frame.gates:
                 self._set_point(_ENDED)
@@ -96,7 +96,7 @@ class Schedule:
         if context.groups.merged > 1:
             claimed = (end - number.get()).min(context.spaces.plan_value("most_merged"))
             count = claimed.to(U32).min(context.threads.grid["x"] - index["x"].get())
-        self._columns = count * context.groups.block[0]
+        self._columns = count * (context.groups.row_length // context.groups.merged)
         yield
         step = count
         for axis, size in context.threads.grid.items():
@@ -136,21 +136,22 @@ class Schedule:
         builder.jump_if(stops.ne(0), again)
 
     @contextmanager
-    def _each_group(self) -> Iterator[None]:
+    def _each_group(self) -> Iterator[Value]:
+        """Gives the lanes that hold a thread."""
         builder, context = self.builder, self.context
         groups, threads = context.groups, context.threads
-        needed: Value | int = groups.per_row
-        if groups.merged > 1:
-            needed = (self._columns + (groups.width - 1)) / groups.width
-        with (
-            builder.counting(groups.total // groups.per_row) as row,
-            builder.counting(needed) as column,
-        ):
-            threads.row, threads.first_column = row, column * groups.width
-            threads.group = row * groups.per_row + column
-            self._place_group(threads.group)
-            yield
-            builder.enter("next_group")
+        needed = (self._columns + (groups.width - 1)) / groups.width
+        everyone = builder.constant(context.mask_type, -1)
+        last_lanes = everyone >> (needed * groups.width - self._columns).to(everyone.type)
+        with builder.counting(groups.total // groups.per_row) as row:
+            threads.start_row(row)
+            with builder.counting(needed) as column:
+                threads.first_column = column * groups.width
+                threads.group = row * groups.per_row + column
+                self._place_group(threads.group)
+                is_ragged = (groups.row_length // groups.merged) % groups.width
+                yield select(column.eq(needed - 1), last_lanes, everyone) if is_ragged else everyone
+                builder.enter("next_group")
 
     def _place_group(self, group: Value) -> None:
         builder, context = self.builder, self.context
@@ -170,12 +171,3 @@ class Schedule:
         cases.append(f"i32 {_START}, label %group_starts")
         self.builder.statement(f"switch {point}, label %next_group [{' '.join(cases)}]")
         self.builder.start("group_starts")
-
-    def _lanes(self) -> Value:
-        groups = self.context.groups
-        everyone = self.builder.constant(self.context.mask_type, -1)
-        if groups.width == 1 or not (groups.row_length // groups.merged) % groups.width:
-            return everyone
-        columns = self._columns if groups.merged > 1 else self._columns.like(groups.row_length)
-        lanes = (columns - self.context.threads.first_column).min(groups.width)
-        return everyone >> (groups.width - lanes).to(everyone.type)

@@ -17,7 +17,6 @@ class Threads:
 
     block_index: dict[str, Value]
     group: Value
-    row: Value
     first_column: Value
 
     def __init__(self, builder: Builder, spaces: Spaces, groups: Groups) -> None:
@@ -26,6 +25,10 @@ class Threads:
         self.groups = groups
         with builder.in_prologue():
             self.grid = {axis: spaces.plan_value(f"grid_{axis}").to(U32) for axis in "xyz"}
+
+    def start_row(self, row: Value) -> None:
+        height = self.groups.block[1]
+        self.row, self._row_index = row, {"y": row % height, "z": row / height}
 
     def lane_numbers(self) -> Value:
         return self.builder.vector(U32, range(self.groups.width))
@@ -62,8 +65,7 @@ class Threads:
         groups = self.groups
         x, y, _ = groups.block
         if groups.by_rows:
-            row = self.row
-            return self.first_column if axis == "x" else row % y if axis == "y" else row / y
+            return self.first_column if axis == "x" else self._row_index[axis]
         linear = self.group * groups.width
         if axis != "z" or x * y % groups.width:
             linear += self.lane_numbers()

@@ -29,6 +29,7 @@ class Block:
         self.index = -1
         self.loop_cost = 0  # on a loop's latch: instructions per iteration
         self.grid_steps: set[Operand] = set()  # and those of its inputs that span the grid
+        self.unrolled: int | None = None  # on the latch of a loop that `part_remainders` knows
         self.live_in: frozenset[Register] = frozenset()
         self.copies: dict[Register, Register] = {}  # a variable, and its value at the block's end
 

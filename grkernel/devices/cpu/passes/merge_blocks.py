@@ -22,6 +22,7 @@ from grkernel.devices.cpu.ptx.syntax import (
 )
 
 _LONG_ROW = 4096  # threads
+_WHOLE_ROW = 32768  # of a picture: where a row is cut, what was prefetched is wasted
 _SHORT_ROW = 64  # for kernels that gain from the nearness of a block's rows
 
 
@@ -50,7 +51,8 @@ def merge_blocks(frontiers: Frontiers, widest: int) -> Groups | None:
     reuses_rows = has_rows and (
         scattered or any(loop.depth or not gates for loop in frontiers.loops)
     )
-    count = -(-(_SHORT_ROW if reuses_rows else _LONG_ROW) // block[0])
+    length = _SHORT_ROW if reuses_rows else _WHOLE_ROW if has_rows and not gates else _LONG_ROW
+    count = -(-length // block[0])
     return Groups(block, widest, by_rows=True, merged=count) if count > 1 else None
 
 

@@ -69,6 +69,8 @@ class ShapeRules:
         opcode, inputs = instruction.opcode, instruction.inputs
         if opcode == "undefined":
             return constant(0, 64)
+        if opcode == "firstlane":
+            return UNIFORM
         if opcode in ("atom", "host", "warp", "watch", "matrix", "tex", "tld4", "suld"):
             return VARYING
         if opcode in WARP_OPCODES:

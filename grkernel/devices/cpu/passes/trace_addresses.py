@@ -49,6 +49,11 @@ class Traces:
         space = self.space(access)
         return space == "local" or (space == "generic" and self.local_escapes)
 
+    def loads_pointer(self, op: Instruction) -> bool:
+        """Whether it reads a pointer parameter."""
+        whole = op.opcode == "ld" and len(op.outputs) == 1 and not op.offset
+        return whole and op.outputs[0].bits == 64 and op.inputs[0] in self._pointers
+
     def _origin(self, operand: Operand) -> _Origin | None:
         if isinstance(operand, Register):
             return self._origins.get(operand)
@@ -75,8 +80,7 @@ class Traces:
         if not inputs:
             return _Untraced.NUMBER
         if opcode in ("ld", "ldu", "atom", "shfl"):
-            whole = opcode == "ld" and len(instruction.outputs) == 1 and not instruction.offset
-            if whole and instruction.outputs[0].bits == 64 and inputs[0] in self._pointers:
+            if self.loads_pointer(instruction):
                 return self._pointers[inputs[0]]
             if opcode == "shfl" or instruction.outputs[0].bits < 64:
                 return _Untraced.NUMBER

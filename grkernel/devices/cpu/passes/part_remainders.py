@@ -1,0 +1,110 @@
+"""Lanes take turns at an unrolled loop, by the number of iterations that unrolling left over.
+
+The compiler unrolls `for (i = lane; i < n; i += 32)` into a short loop of `count & 3` iterations,
+and then the main loop. Where lanes differ in that number they enter the main loop out of step,
+and its contiguous accesses become gathers. Lanes with the same number stay in step, and there
+are seldom more than two numbers in a group. This changes only the order in which lanes run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from itertools import pairwise
+
+from grkernel.devices.cpu.passes.find_liveness import solve_liveness
+from grkernel.devices.cpu.passes.graph import WARP_OPCODES, Block, Loop, instructions_in
+from grkernel.devices.cpu.ptx.syntax import Immediate, Operand, Register, make
+
+_REMAINDER_MASKS = [(Immediate(mask),) for mask in (3, 7)]
+_SEEN_BY_OTHERS = WARP_OPCODES | {"warp", "matrix", "host", "atom", "membar", "fence"}
+_MOST_BLOCKS_BEFORE = 2  # from the one that finds the remainder, to the short loop
+
+
+def part_remainders(blocks: list[Block], loops: list[Loop], chosen: Container[int]) -> list[Block]:
+    """Number each such main loop in its latch's `unrolled`, and change those that are chosen."""
+    _number(blocks)
+    found = []
+    in_order = sorted(loops, key=lambda loop: (loop.depth, loop.header.index))
+    for number, (short, main) in enumerate(pairwise(in_order)):
+        if short.depth == main.depth and (place := _remainder_before(short, main, blocks)):
+            block, position = place
+            around = [loop for loop in loops if loop.depth < main.depth and block in loop.blocks]
+            span = blocks[block.index : main.latch.index + 1]
+            is_sibling = sum(main.latch in loop.blocks for loop in around) == main.depth
+            if is_sibling and len(around) == main.depth and _is_private(span, position):
+                main.latch.unrolled = number
+                found += [(span, position, around)] * (number in chosen)
+    if not found:
+        return blocks
+    solve_liveness(blocks)
+    following: dict[Block, list[Block]] = {}
+    for span, position, around in found:
+        choose, enter, again = _take_turns(span, position)
+        following[span[0]] = [choose, enter]
+        following[span[-1]] = [again]
+        for loop in around:
+            loop.blocks.extend([choose, enter, again])
+    return [item for block in blocks for item in (block, *following.get(block, ()))]
+
+
+def _number(blocks: list[Block]) -> None:
+    for index, block in enumerate(blocks):
+        block.index = index
+
+
+def _remainder_before(short: Loop, main: Loop, blocks: list[Block]) -> tuple[Block, int] | None:
+    """The place of the `and` whose result the short loop counts down."""
+    steps = (op for op in instructions_in(short.blocks) if op.opcode == "add")
+    counters = {op.inputs[0] for op in steps if op.inputs[1:] == (Immediate(-1),)}
+    start = short.header.index
+    for block in reversed(blocks[max(start - _MOST_BLOCKS_BEFORE, 0) : start]):
+        if block.loop_cost:
+            break
+        for op in reversed(block.instructions):
+            if op.opcode == "mov" and counters.intersection(op.outputs):
+                counters.update(op.inputs)
+            is_remainder = op.opcode == "and" and op.inputs[1:] in _REMAINDER_MASKS
+            if is_remainder and counters.intersection(op.outputs) and block.condition:
+                return block, block.instructions.index(op)
+    return None
+
+
+def _is_private(span: list[Block], position: int) -> bool:
+    """Whether no other thread can tell in which order lanes run it."""
+    code = [*span[0].instructions[position:], *instructions_in(span[1:])]
+    return not any(block.gate for block in span) and not any(
+        op.opcode in _SEEN_BY_OTHERS or op.is_ordered for op in code
+    )
+
+
+def _take_turns(span: list[Block], position: int) -> tuple[Block, Block, Block]:
+    first, choose, enter, again = span[0], Block(), Block(), Block()
+    found = first.instructions[position]
+    (remainder,), where = found.outputs, found.location
+    rest = first.instructions[position + 1 :]
+    del first.instructions[position + 1 :]
+
+    # Lanes that wait hold copies, so that the loops' variables need no blend and keep their shapes.
+    written = (output for op in [*rest, *instructions_in(span[1:])] for output in op.outputs)
+    live: set[Operand | None] = {first.condition}
+    live.update(*(block.live_in for block in first.targets))
+    for op in reversed(rest):
+        live.difference_update(op.outputs)
+        live.update(op.inputs)
+    held = {r: Register(r.name, r.type) for r in (remainder, *written) if r in live}
+    own = held.setdefault(remainder, Register(remainder.name, remainder.type))
+    for register, copy in held.items():
+        first.instructions.append(make(f"mov.{register.type}", (copy,), (register,), where))
+        if register is not remainder:
+            enter.instructions.append(make(f"mov.{register.type}", (register,), (copy,), where))
+    enter.instructions += rest
+    enter.condition, enter.successors = first.condition, first.successors
+    first.condition, first.successors = None, [choose]
+
+    choose.condition = Register("%my_turn", "pred")
+    choose.instructions = [
+        make(f"firstlane.{own.type}", (remainder,), (own,), where),
+        make(f"setp.eq.{own.type}", (choose.condition,), (remainder, own), where),
+    ]
+    choose.successors, again.successors = [enter, again], [choose]
+    return choose, enter, again
