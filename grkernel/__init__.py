@@ -30,6 +30,7 @@ if _typing.TYPE_CHECKING:
     from grkernel.grcuda.mapping import map as map
     from grkernel.grcuda.options import getoptions
     from grkernel.grcuda.shredding import shred
+    from grkernel.measuring import benchmark, profile, tune
     from grkernel.runtime.graph import Graph, capture
     from grkernel.runtime.sharing import from_dlpack
     from grkernel.runtime.streams import Event, Stream
@@ -55,6 +56,7 @@ __all__ = [
     "Texture",
     "UnsupportedError",
     "array",
+    "benchmark",
     "bindall",
     "bindkernel",
     "buildkernel",
@@ -65,8 +67,10 @@ __all__ = [
     "from_dlpack",
     "getdevices",
     "getoptions",
+    "profile",
     "shred",
     "synchronize",
+    "tune",
 ]
 
 _placement.inventory.providers = _providers.PROVIDERS

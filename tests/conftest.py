@@ -47,6 +47,7 @@ def pytest_configure(config):
     os.environ["GRKERNEL_DEVICE"] = "cpu" if kind == "cpu" else "cuda"
     cache = config.getoption("--kernel-cache") or Path(scratch.name, "cache")
     os.environ["GRKERNEL_CACHE_DIR"] = str(Path(cache).resolve())
+    os.environ["GRKERNEL_TUNING_DIR"] = str(Path(scratch.name, "tuning"))
     os.environ.pop("GRKERNEL_CHECK", None)
     if kind == "sim":
         if not shutil.which("gcc") and not os.environ.get("CI"):

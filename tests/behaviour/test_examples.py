@@ -8,11 +8,17 @@ import pytest
 from tests.toolchain import nvcc
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+END_OF_BLOCK = "\x1e"
 
 
 def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    """Each block, and the `output` block after it, if there is one."""
+    pattern = r"^```python\n(.*?)^```\n(?:\n```output\n(.*?)^```)?"
+    text = page.read_text("utf-8")
+    blocks = re.findall(pattern, text, re.MULTILINE | re.DOTALL)
+    assert sum(bool(output) for _, output in blocks) == text.count("```output")
+    return blocks
 
 
 def run_sample(run_python, name, *arguments):
@@ -41,8 +47,14 @@ def test_binding_sample_takes_a_cubin_from_nvcc(run_python, tmp_path):
 
 @pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
 def test_page(page, run_python):
-    result = run_python("\n".join(python_blocks(page)))
+    """In an `output` block, `...` stands for any text."""
+    codes, outputs = zip(*python_blocks(page), strict=True)
+    result = run_python(f"print(end={END_OF_BLOCK!r}, flush=True)\n".join(codes))
     assert result.returncode == 0, result.stderr
+    if any(outputs):
+        for shown, printed in zip(outputs, result.stdout.split(END_OF_BLOCK), strict=True):
+            pattern = ".*".join(map(re.escape, shown.split("...")))
+            assert not shown or re.fullmatch(pattern, printed, re.DOTALL), printed
 
 
 @pytest.mark.cpu_only
