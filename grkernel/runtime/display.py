@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _EDGE = 5  # rows or columns at each end of a long axis
 _LEFT = "text-align:left"
+_CODE = "font-family:monospace"
 
 
 class _Html(str):
@@ -41,7 +42,7 @@ def array_html(region: Region) -> str | None:
         if len(layout.shape) in (1, 2) and layout.size:
             body = _grid(region)
         else:
-            body = _tag("pre", format_values(region, " "))
+            body = _tag("pre", format_values(region, " "), style=_CODE)
     except GrKernelError:
         return None
     return _card("DeviceArray", facts, body)
@@ -52,7 +53,7 @@ def kernel_html(routine: Routine) -> str:
     call = f"{short_name(routine.name)}(grid, block)({', '.join(name for name, _ in parameters)})"
     parts = [_tag("div", _tag("code", call)), _pairs(parameters)]
     if source:
-        parts.append(_tag("details", _tag("summary", "Source"), _tag("pre", source)))
+        parts.append(_tag("details", _tag("summary", "Source"), _tag("pre", source, style=_CODE)))
     kind = "kernel template" if routine.is_template else "kernel"
     return _card(routine.name, [kind, f"launched {count(routine.launches, 'time')}"], *parts)
 
