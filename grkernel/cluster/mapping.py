@@ -49,7 +49,8 @@ def map_chunks(
     if not isinstance(kernel, Kernel):
         fix = "; pass its kernel, with grid= and block=" * isinstance(kernel, Launcher)
         raise ArgumentError(f"map_chunks: expected a kernel first, got {describe(kernel)}{fix}")
-    arrays, marked = [], list(arguments)
+    arrays: list[Any] = []
+    marked = list(arguments)
     for at, argument in enumerate(arguments):
         if isinstance(argument, da.Array):
             marked[at] = Input(len(arrays), argument.ndim)
@@ -62,12 +63,14 @@ def map_chunks(
     axes = read_axes(arrays, halo, boundary)
     geometry = read_geometry(kernel.name, len(axes), over, grid, block, shared_bytes)
     plan = make_plan(kernel, marked, [array.dtype for array in arrays], geometry, axes)
+    loaded, inputs = _as_key(plan), [tiled(array, axes) for array in arrays]
+    names = repr([loaded.key, *(each.name for each in inputs)])
     # Each block of this array is a tuple, of a chunk's results.
     launches = da.map_blocks(
         run_chunk,
-        _as_key(plan),
-        *(tiled(array, axes) for array in arrays),
-        token=short_name(kernel.name),
+        loaded,
+        *inputs,
+        name=_key(plan, names.encode()),
         chunks=tuple(axis.chunks for axis in axes),
         meta=np.empty((0,) * len(axes), object),
     )
@@ -90,8 +93,12 @@ def _as_key(plan: Plan) -> Any:
     from dask.delayed import delayed
 
     data = pickle.dumps(plan, pickle.HIGHEST_PROTOCOL)
-    name = f"load-{short_name(plan.kernel.name)}-{hashlib.sha256(data).hexdigest()[:32]}"
-    return delayed(pickle.loads)(data, dask_key_name=name)
+    return delayed(pickle.loads)(data, dask_key_name=f"load-{_key(plan, data)}")
+
+
+def _key(plan: Plan, content: bytes) -> str:
+    """Dask's dashboard shows the part before the hash."""
+    return f"{short_name(plan.kernel.name)}-{hashlib.sha256(content).hexdigest()[:32]}"
 
 
 def _assembled(launches: Any, number: int, result: Result, axes: tuple[Axis, ...]) -> Any:

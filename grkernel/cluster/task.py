@@ -10,8 +10,8 @@ import numpy as np
 
 from grkernel.cluster.placeholders import Window, axis_of, resolved
 from grkernel.cluster.tiling import Axis, window_of
-from grkernel.errors import GrKernelError
-from grkernel.runtime.array import DeviceArray
+from grkernel.errors import ArgumentError, GrKernelError
+from grkernel.runtime.array import DeviceArray, host_values
 from grkernel.runtime.configuration import read_configuration, read_coverage
 from grkernel.runtime.conversion import Array
 from grkernel.runtime.elements import DType
@@ -99,11 +99,20 @@ def run_chunk(plan: Plan, *chunks: Array, block_id: tuple[int, ...]) -> tuple[Ar
 
 def argument_value(argument: Any, chunks: Sequence[Array], window: Window) -> Any:
     if isinstance(argument, Input):
-        values = chunks[argument.number]
-        return values.reshape(values.shape[: argument.ndim])[()]
+        return _chunk_value(chunks[argument.number], window.shape[: argument.ndim])
     if isinstance(argument, Zeros):
         return np.zeros(resolved(argument.shape, window), argument.dtype)
     return resolved(argument, window)
+
+
+def _chunk_value(chunk: Any, shape: tuple[int, ...]) -> Any:
+    values = chunk if isinstance(chunk, np.ndarray) else np.asarray(host_values(chunk))
+    if values.shape[: len(shape)] != shape:  # On a GPU, the kernel would read past its end.
+        raise ArgumentError(
+            f"map_chunks: a chunk has shape {values.shape}, and its Dask array says {shape}; "
+            "give the right chunks= to the map_blocks that made it"
+        )
+    return values.reshape(shape)[()]
 
 
 def _trimmed(values: Array, result: Result, axes: Sequence[Axis], position: Sequence[int]) -> Array:

@@ -177,6 +177,17 @@ def test_graphs_differ_by_their_variables_and_are_otherwise_shared():
     np.testing.assert_array_equal(dask.compute(*results), np.outer([2, 5, 5], numbers(10)))
 
 
+def test_chunks_may_be_device_arrays(m):
+    x = da.from_array(cu.array(numbers(10)), 4, asarray=False)
+    assert_gives(cu.map_chunks(m.axpy, 1, x, x, chunk.size), 2 * numbers(10))
+
+
+def test_a_chunk_of_the_wrong_shape_is_not_launched_on(m):
+    short = line().map_blocks(lambda values: values[1:], dtype="i4")
+    with pytest.raises(cu.ArgumentError, match="its Dask array says"):
+        cu.map_chunks(m.twice, short, chunk.out, chunk.size).compute()
+
+
 def test_an_empty_array(m):
     empty = da.zeros(0, dtype="i4")
     assert_gives(cu.map_chunks(m.twice, empty, chunk.out, chunk.size, block=8), np.zeros(0, "i4"))
