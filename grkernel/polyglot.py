@@ -6,30 +6,35 @@ Write `from grkernel import polyglot`, or start the program with `grkernel run`.
 from __future__ import annotations
 
 import os as _os
-import typing as _typing
+from importlib import import_module as _import_module
+from typing import Any as _Any
 
 from grkernel import errors as _errors
-from grkernel.grcuda import evaluation as _evaluation
+from grkernel.tracebacks import hiding_own_frames as _hiding_own_frames
 
 __all__ = ["eval"]
 
+_EVALUATORS = {"grcuda": ("evaluation", "eval"), "js": ("javascript", "evaluate")}
 
+
+@_hiding_own_frames
 def eval(
     language: str = "grcuda",
     string: str | None = None,
     *,
     path: str | _os.PathLike[str] | None = None,
-) -> _typing.Any:
-    """The value of an expression of `language`, which is given as `string` or is in a file."""
-    if language != "grcuda":
+) -> _Any:
+    """The value of code in "grcuda" or "js", which is given as `string` or is in a file."""
+    if not isinstance(language, str) or language not in _EVALUATORS:
         raise _errors.UnsupportedError(
-            f"polyglot.eval: grkernel evaluates the language 'grcuda', got {language!r:.60}; "
+            f"polyglot.eval: the languages are 'grcuda' and 'js', got {language!r:.60}; "
             "write eval(language='grcuda', string=...)"
         )
-    if string is not None and path is None:
-        return _evaluation.eval(string)
-    if string is not None or path is None:
-        raise _errors.ArgumentError("polyglot.eval: give either string= or path=")
-    from grkernel.grcuda.binding import read_text
+    if string is None and isinstance(path, (str, _os.PathLike)):
+        from grkernel.grcuda.binding import read_text
 
-    return _evaluation.eval(read_text(_os.fspath(path)))
+        string = read_text(_os.fspath(path))
+    elif path is not None or not isinstance(string, str):
+        raise _errors.ArgumentError("polyglot.eval: give either string='code' or path='file'")
+    module, function = _EVALUATORS[language]
+    return getattr(_import_module(f"grkernel.grcuda.{module}"), function)(string)

@@ -17,11 +17,12 @@ from grkernel.grcuda.root import CU
 from grkernel.nidl.files import parse_file
 from grkernel.nidl.mangle import symbol_of
 from grkernel.nidl.signature import Signature
+from grkernel.runtime.building import open_binary
 from grkernel.runtime.kernel import Kernel
 from grkernel.runtime.locks import new_lock
 from grkernel.runtime.routine import Routine
-from grkernel.runtime.variables import Variables
 from grkernel.runtime.wording import describe
+from grkernel.tracebacks import hiding_own_frames
 
 MAX_DEPTH = 64
 
@@ -30,6 +31,7 @@ _READY_FILES = (_PACKAGE / "signatures", _PACKAGE.parent / "signatures")  # a wh
 _lock = new_lock()
 
 
+@hiding_own_frames
 def bindall(
     namespace: str, file: str | os.PathLike[str], nidl_file: str | os.PathLike[str]
 ) -> Namespace:
@@ -83,10 +85,8 @@ def _nidl_path(given: object) -> str:
 
 
 def _kernel_loader(path: str) -> Callable[[Signature], Kernel]:
-    from grkernel.compiler.binary import BinaryUnit
-
-    unit, variables = cache(partial(BinaryUnit, path)), Variables()
-    return lambda signature: Kernel(Routine(unit(), variables, signature.name, signature))
+    opened = cache(partial(open_binary, path))
+    return lambda signature: Kernel(Routine(*opened(), signature.name, signature))
 
 
 def _host_function(library: str, signature: Signature) -> Any:

@@ -11,8 +11,10 @@ from grkernel.nidl.expression import Allocation, Name, parse_expression
 from grkernel.nidl.syntax import error_at
 from grkernel.runtime.array import DeviceArray
 from grkernel.runtime.wording import describe
+from grkernel.tracebacks import hiding_own_frames
 
 
+@hiding_own_frames
 def eval(expression: str) -> Any:
     """The value of `"float[10][20]"`, `'DeviceArray("int", 8)'`, `"CU"` or `"NS::name"`."""
     if not isinstance(expression, str):
