@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
 from grkernel.errors import ArgumentError
+from grkernel.runtime.conversion import whole_number
 from grkernel.runtime.device import Device
 from grkernel.runtime.elements import Element
 from grkernel.runtime.layout import MAX_DIMENSIONS, Layout, Order, Shape
@@ -67,11 +67,8 @@ def checked_order(order: object, where: str) -> Order:
 
 
 def _extent(size: Any, where: str) -> int:
-    try:
-        extent = -1 if isinstance(size, bool) else operator.index(size)
-    except TypeError:
-        extent = -1
-    if not 0 <= extent <= MAX_BYTES:
+    extent = whole_number(size)
+    if extent is None or not 0 <= extent <= MAX_BYTES:
         fix = "; use // to divide, or int()" if isinstance(size, (float, np.floating)) else ""
         raise ArgumentError(
             f"{where}: a size must be an integer from 0 to 2**48, got {describe(size)}{fix}"

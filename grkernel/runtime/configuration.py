@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from grkernel.errors import LaunchError
+from grkernel.runtime.conversion import whole_number
 from grkernel.runtime.device import Device, Dim3, Function
 from grkernel.runtime.wording import describe
 
@@ -202,11 +203,11 @@ def _dimensions(kernel: str, what: str, given: Any, least: int) -> Dim3:
 
 
 def _extent(kernel: str, what: str, value: Any, least: int) -> int:
-    number = _integer(value)
+    number = whole_number(value)
     if number is not None and least <= number < _LARGEST:
         return number
     fix = ""
-    if isinstance(value, (float, np.floating)):
+    if number is None and isinstance(value, (float, np.floating)):
         fix = "; divide with //, as in (n + 255) // 256, or let kernel.over(n) choose"
     elif number == 0:
         fix = "; round up, as in (n + 255) // 256, or let kernel.over(n) choose"
@@ -219,7 +220,7 @@ def _extent(kernel: str, what: str, value: Any, least: int) -> int:
 
 
 def _shared_bytes(kernel: str, shared_bytes: object) -> int:
-    number = _integer(shared_bytes)
+    number = whole_number(shared_bytes)
     if number is None or not 0 <= number < _LARGEST:
         is_argument = isinstance(shared_bytes, (tuple, list)) or hasattr(shared_bytes, "shape")
         raise LaunchError(
@@ -227,13 +228,6 @@ def _shared_bytes(kernel: str, shared_bytes: object) -> int:
             f"got {describe(shared_bytes)}{f'; {TWO_CALLS}' * is_argument}"
         )
     return number
-
-
-def _integer(value: Any) -> int | None:
-    try:
-        return None if isinstance(value, (bool, np.bool_)) else operator.index(value)
-    except TypeError:
-        return None
 
 
 def _check_axes(kernel: str, what: str, sizes: Dim3, limits: Dim3, device: Device) -> None:

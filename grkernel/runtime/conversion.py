@@ -62,6 +62,16 @@ def checked_number(value: Any, dtype: DType) -> Any:
     raise _misfit(value, dtype)
 
 
+def whole_number(value: Any) -> int | None:
+    """A size as an integer, or None. `4.0` counts: grCUDA's programs divide with `/`."""
+    if isinstance(value, (float, np.floating)):
+        return int(value) if float(value).is_integer() else None
+    try:
+        return None if isinstance(value, (bool, np.bool_)) else operator.index(value)
+    except TypeError:
+        return None
+
+
 def checked_values(value: Any, element: Element) -> Array:
     """`value` as an array whose every item `element` can hold; an ndarray is not copied."""
     dtype = element.dtype

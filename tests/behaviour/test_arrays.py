@@ -56,7 +56,7 @@ def test_the_order_may_stand_anywhere_after_the_type(arguments):
         (("U4", 3), "cannot hold"),
         (("int", "F"), "give the size"),
         (("int", -1), "size must be.*-1"),
-        (("int", 4.0), "use //"),
+        (("int", 4.5), "use //"),
         (("int", True), "size must be"),
         (("int", 3, "X"), "'C' or 'F'"),
         (("int", 3, "C", "F"), "order once"),

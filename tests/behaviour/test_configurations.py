@@ -47,8 +47,8 @@ def test_grid_and_block_are_one_to_three_integers(m, grid, block, expected):
 @pytest.mark.parametrize(
     ("configuration", "message"),
     [
-        ((1024 / 256, 1), r"grid .*float 4\.0.*//.*over"),
-        (((4.0, 1), 1), r"grid x .*//"),
+        ((1152 / 256, 1), r"grid .*float 4\.5.*//.*over"),
+        (((4.5, 1), 1), r"grid x .*//"),
         ((True, 1), "grid .*bool"),
         ((0, 1), "grid .*round up"),
         ((1, -1), "block .*-1"),
@@ -62,7 +62,7 @@ def test_grid_and_block_are_one_to_three_integers(m, grid, block, expected):
         ((10**5000, 1), "grid"),
         ((np.zeros((2, 2)), 1), "grid"),
         ((1, 1, -1), "shared_bytes"),
-        ((1, 1, 0.0), "shared_bytes"),
+        ((1, 1, 0.5), "shared_bytes"),
         ((1, 1, 1 << 20), "shared_bytes is 1048576.* allows"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
@@ -111,7 +111,7 @@ def test_over_covers_every_thread_once(m, threads):
     assert (counts.numpy() == 1).all()
 
 
-@pytest.mark.parametrize("threads", [-1, 2.0, (1, 1, 1, 1), None, 2**62])
+@pytest.mark.parametrize("threads", [-1, 2.5, (1, 1, 1, 1), None, 2**62])
 def test_over_refuses_a_bad_count(m, threads):
     with pytest.raises(cu.LaunchError, match="visit: over"):
         m.visit.over(threads)
