@@ -33,7 +33,7 @@ def _find(owner: Any, name: str) -> Any:
     """Keys and fields count as members: they are what other languages' objects become."""
     if isinstance(owner, Mapping):
         return owner.get(name, _MISSING)
-    dtype = getattr(owner, "dtype", None)
+    dtype = owner.dtype if hasattr(type(owner), "dtype") else None
     if isinstance(dtype, np.dtype) and name in (dtype.names or ()):
         return owner[name]
     if type(owner) in (list, tuple):  # Their `index` and `count` would hide the records' own.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from grkernel.nidl.signature import Signature
 from grkernel.runtime.kernel import Kernel
@@ -15,7 +16,13 @@ from grkernel.runtime.routine import Routine
 from grkernel.runtime.variables import Variables
 from grkernel.tracebacks import hiding_own_frames
 
+if TYPE_CHECKING:
+    from grkernel.compiler.unit import Unit
+
 Path = str | os.PathLike[str]
+
+_units_by_path: WeakValueDictionary[str, Unit] = WeakValueDictionary()
+_variables_by_unit: WeakKeyDictionary[Unit, Variables] = WeakKeyDictionary()
 
 
 @hiding_own_frames
@@ -68,10 +75,23 @@ def bindkernel(
 
     `name` is a name, a mangled symbol or a signature; leave it out for the only kernel.
     """
+    wanted = _wanted("bindkernel", name, parameters)
+    return Kernel(Routine(*open_binary(file), *wanted))
+
+
+def open_binary(file: Path | bytes) -> tuple[Unit, Variables]:
+    """Kernels from one file share its variables, as in grCUDA, while any of them lives."""
     from grkernel.compiler.binary import BinaryUnit
 
-    wanted = _wanted("bindkernel", name, parameters)
-    return Kernel(Routine(BinaryUnit(file), Variables(), *wanted))
+    unit: Unit = BinaryUnit(file)
+    if not isinstance(file, (str, os.PathLike)) or "\n" in os.fsdecode(file):
+        return unit, Variables()
+    path = os.path.realpath(unit.origin)
+    earlier = _units_by_path.setdefault(path, unit)
+    if earlier is unit or earlier.digest() == unit.digest():
+        unit = earlier
+    _units_by_path[path] = unit
+    return unit, _variables_by_unit.setdefault(unit, Variables())
 
 
 def _wanted(where: str, name: object, parameters: object) -> tuple[str | None, Signature | None]:
