@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from grkernel.runtime.array import DeviceArray
@@ -11,7 +13,7 @@ from grkernel.runtime.layout import Layout
 
 Part = tuple[DeviceArray | Array, Layout]  # The offset counts from the array's first element.
 
-_MOST_WORK = 100_000  # The exact answer can take exponential time.
+_MOST_WORK: Any = 100_000  # The exact answer can take exponential time.
 
 
 def share_elements(first: Part, second: Part) -> bool:
@@ -22,8 +24,9 @@ def share_elements(first: Part, second: Part) -> bool:
     (start, stop), (other_start, other_stop) = (each.span() for each in layouts)
     if max(start, other_start) >= min(stop, other_stop):
         return False
+    one, other = map(_outline, layouts)
     try:
-        return bool(np.shares_memory(*map(_outline, layouts), max_work=_MOST_WORK))  # type: ignore[call-overload]
+        return bool(np.shares_memory(one, other, max_work=_MOST_WORK))
     except np.exceptions.TooHardError:
         return True
 

@@ -67,12 +67,17 @@ class BlasRoutine:
         }
         return Plan(operands, None if call.is_empty else prepare)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (BLAS, self.__name__)
+
     def __repr__(self) -> str:
         return f"<BLAS routine {self.__name__}{self.__signature__}>"
 
 
 class BlasNamespace:
     """`cublas?axpy`, `cublas?gemv` and `cublas?gemm`, where ? is S, D, C or Z."""
+
+    __module__ = "grkernel"
 
     def __init__(self) -> None:
         for dtype_name in LETTERS:

@@ -13,6 +13,7 @@ from grkernel.grcuda.namespace import Loader, MissingLibrary, Namespace, hint
 
 _MODULES_BY_NAME = {
     "Map": "grcuda.mapping",
+    "bind": "grcuda.host_functions",
     "bindall": "grcuda.binding",
     "eval": "grcuda.evaluation",
     "getoptions": "grcuda.options",
@@ -37,10 +38,13 @@ CU: Namespace = _Root("CU")
 
 @cache
 def _built_in() -> dict[str, Loader]:
+    from grkernel.grcuda.cuda_functions import FUNCTIONS
+
     return {
         "CU": lambda: CU,
         **{name: partial(getattr, grkernel, name) for name in grkernel.__all__},
         **{name: partial(_load, module, name) for name, module in _MODULES_BY_NAME.items()},
+        **{name: partial(FUNCTIONS.get, name) for name in FUNCTIONS},
         **{name: partial(MissingLibrary, name, use) for name, use in _MISSING_LIBRARIES.items()},
     }
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Bytes = npt.NDArray[np.uint8]
 Dim3 = tuple[int, int, int]
 
-_RESIDENT_THREADS, _RESIDENT_BLOCKS = 2048, 32  # on a multiprocessor of compute capability 8.0
+RESIDENT_THREADS, RESIDENT_BLOCKS = 2048, 32  # on a multiprocessor of compute capability 8.0
 
 
 class Limits(NamedTuple):
@@ -163,7 +163,7 @@ class Function(ABC):
 
     def occupancy(self, threads: int, shared_bytes: int) -> int:
         """How many such blocks a multiprocessor holds at once."""
-        return min(_RESIDENT_THREADS // threads, _RESIDENT_BLOCKS)
+        return min(RESIDENT_THREADS // threads, RESIDENT_BLOCKS)
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int | None:
         """The largest cooperative grid; None leaves the check to `prepare`."""
@@ -285,6 +285,31 @@ class Device(ABC):
 
     def blas(self) -> Blas:
         raise UnsupportedError(f"{self.name} has no BLAS")
+
+    def allocate_managed(self, nbytes: int) -> Memory:
+        """Memory whose address the host's code can use too. Its contents are undefined."""
+        return self.allocate(nbytes)
+
+    def attribute(self, code: int) -> int | None:
+        """The value of a `CUdevice_attribute`; None if it does not apply to this device."""
+        return None
+
+    def total_bytes(self) -> int | None:
+        return None
+
+    def free_bytes(self) -> int | None:
+        """What new arrays could take now."""
+        return None
+
+    def can_access(self, peer: Device) -> bool:
+        return False
+
+    def set_peer_access(self, peer: Device, is_allowed: bool) -> None:
+        """Let kernels here use addresses on a device that this one can access, or stop that."""
+        raise UnsupportedError(f"{self.name} has no peers")
+
+    def set_profiling(self, is_on: bool) -> None:  # noqa: B027
+        """Tell an outside profiler, such as Nsight, to start or stop collecting."""
 
     def forget_repeats(self) -> None:  # noqa: B027
         """Empty every `RepeatableLaunch.repeats`. Hold the launch gate."""

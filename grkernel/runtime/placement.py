@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import re
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from weakref import WeakValueDictionary
@@ -20,6 +21,7 @@ from grkernel.runtime.wording import describe
 
 if TYPE_CHECKING:
     from grkernel.runtime.graph import Recorder
+    from grkernel.runtime.properties import Properties
 
 VARIABLE = "GRKERNEL_DEVICE"
 
@@ -224,14 +226,30 @@ class DeviceHandle:
     def multiprocessors(self) -> int:
         return self._device.multiprocessors
 
-    def __enter__(self) -> DeviceHandle:
+    @property
+    def properties(self) -> Properties:
+        """CUDA's attributes under grCUDA's names; None for those that do not apply."""
+        from grkernel.runtime.properties import Properties
+
+        return Properties(self._device)
+
+    def isCurrent(self) -> bool:
+        return current() is self._device
+
+    def setCurrent(self) -> None:
+        """Make it current for this thread or task, until the end of any enclosing `with`."""
+        chosen.set(self._scope())
+
+    def _scope(self) -> Scope:
         target, capture = self._device, recorder()
         if capture is not None:
-            enter(Scope(target, None, capture))
-        elif (scope := chosen.get()) is not None and scope.device is target:
-            enter(scope)  # Its stream stays current.
-        else:
-            enter(_device_scopes.setdefault(target, Scope(target)))
+            return Scope(target, None, capture)
+        if (scope := chosen.get()) is not None and scope.device is target:
+            return scope  # Its stream stays current.
+        return _device_scopes.setdefault(target, Scope(target))
+
+    def __enter__(self) -> DeviceHandle:
+        enter(self._scope())
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -259,6 +277,8 @@ class DeviceHandle:
 
         return device_html(self._device)
 
+    property = properties  # as grCUDA's manual spells it; last, since it hides the decorator
+
 
 def device(name: str | DeviceHandle | None = None) -> DeviceHandle:
     """The device called "cpu", "cuda" or "cuda:N"; with no name, the current one.
@@ -277,6 +297,21 @@ def device(name: str | DeviceHandle | None = None) -> DeviceHandle:
 def getdevices() -> list[DeviceHandle]:
     """The GPUs, or the CPU device where there are none."""
     return [DeviceHandle(each) for each in inventory.gpus().devices or (inventory.cpu(),)]
+
+
+def getdevice(number: int) -> DeviceHandle:
+    """The one of `getdevices()` with this `id`."""
+    return numbered(getdevices(), number, "getdevice")
+
+
+def numbered(devices: Sequence[DeviceHandle], number: object, where: str) -> DeviceHandle:
+    if isinstance(number, bool) or not isinstance(number, numbers.Real):
+        raise ArgumentError(f"{where}: expected a device's number, got {describe(number)}")
+    for each in devices:
+        if each.id == number:
+            return each
+    choices = ", ".join(f"{each.id} ({each.name})" for each in devices)
+    raise DeviceError(f"{where}: no device has {describe(number)} as its number; use {choices}")
 
 
 def synchronize() -> None:

@@ -5,6 +5,7 @@ Their storage counts as escaped: the host trusts no copy of it, and it stays on 
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ from grkernel.runtime.wording import describe
 _HOST = (1, 0)
 _NO_ORDERING = -1
 _KEPT_ALIGNMENT = 32  # Launches check a view's offset, and take its storage to be aligned.
+
+borrowed_storages: weakref.WeakSet[Storage] = weakref.WeakSet()  # maybe parts of larger buffers
 
 
 def from_dlpack(x: Any) -> DeviceArray:
@@ -50,6 +53,7 @@ def from_dlpack(x: Any) -> DeviceArray:
         raise ArgumentError(f"from_dlpack: {misfit}") from misfit.__cause__
     storage = Storage(device, memory)
     storage.escape()
+    borrowed_storages.add(storage)
     layout = array.layout._replace(offset=-start)
     order: Order = "F" if layout.is_dense("F") and not layout.is_dense("C") else "C"
     return DeviceArray._over(Region(storage, element, layout, order), is_view=False)

@@ -61,6 +61,7 @@ class PinnedBlock(Block):
     def __init__(self, nbytes, address=None):
         """With an address, it is the caller's own memory, registered."""
         self.registered = address is not None
+        self.managed = False
         if address is None:
             self._pages = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
             address = np.frombuffer(self._pages, np.uint8).ctypes.data

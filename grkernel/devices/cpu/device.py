@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from grkernel import activity
 from grkernel.compiler.image import Entry, Image
 from grkernel.devices.cpu.heap import Heap, HostMemory
+from grkernel.devices.cpu.system import system_field
 from grkernel.devices.cpu.textures import CpuTexture
 from grkernel.errors import ArgumentError, UnsupportedError
 from grkernel.runtime.device import Bytes, Device, Function, Limits, LoadedModule, Memory
@@ -36,12 +37,20 @@ class CpuDevice(Device):
 
     @cached_property
     def description(self) -> str:  # type: ignore[override]
-        try:
-            with open("/proc/cpuinfo") as lines:
-                names = (line.partition(":")[2] for line in lines if line.startswith("model name"))
-                return next(names, platform.machine()).strip()
-        except OSError:
-            return platform.machine()
+        return system_field("/proc/cpuinfo", "model name") or platform.machine()
+
+    def attribute(self, code: int) -> int | None:
+        from grkernel.devices.cpu.attributes import attributes_of
+
+        return attributes_of(self).get(code)
+
+    def total_bytes(self) -> int:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+    def free_bytes(self) -> int:
+        if kibibytes := system_field("/proc/meminfo", "MemAvailable"):
+            return int(kibibytes.split()[0]) << 10
+        return os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def allocate(self, nbytes: int) -> Memory:
         with activity.span("allocation", "memory", self.name, nbytes=nbytes):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
+from grkernel.devices.cuda.context import Context
 from grkernel.devices.cuda.driver import Handle, Status, cuda
 from grkernel.devices.cuda.gpu import Gpu
 from grkernel.devices.cuda.memory import CudaMemory
@@ -45,21 +47,10 @@ class Allocator:
         if nbytes == 0:  # which the driver refuses
             return CudaMemory(self, 0, 0, usage)
         pool, stream = scheduler.memory_pool, scheduler.transfers.handle
-        size = min(nbytes, _LARGEST_SIZE)
-        try:
-            if pool is None:
-                pointer = scheduler.call_with_room(cuda.cuMemAlloc, size)
-            else:
-                pointer = scheduler.call_with_room(cuda.cuMemAllocFromPoolAsync, size, pool, stream)
-        except DeviceError as error:
-            if error.code != Status.CUDA_ERROR_OUT_OF_MEMORY:
-                raise
-            free, total = self._context.call(cuda.cuMemGetInfo)
-            raise DeviceError(
-                f"{self._context.gpu} is out of memory: {nbytes:,} bytes were asked for, and "
-                f"{free:,} of {total:,} are free. Drop or free() arrays that are no longer needed",
-                error.code,
-            ) from None
+        if pool is None:
+            pointer = self._take(cuda.cuMemAlloc, nbytes)
+        else:
+            pointer = self._take(cuda.cuMemAllocFromPoolAsync, nbytes, pool, stream)
         memory = CudaMemory(self, int(pointer), nbytes, usage)
         memory.holds_junk = True
 
@@ -69,6 +60,40 @@ class Allocator:
         self._watch(memory, release)
         scheduler.finish_transfers()  # It is then valid on every stream.
         return memory
+
+    def allocate_managed(self, nbytes: int) -> CudaMemory:
+        if nbytes == 0:
+            return self.allocate(0)
+        anywhere = int(cuda.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL)
+        pointer = self._take(cuda.cuMemAllocManaged, nbytes, anywhere)
+        memory = CudaMemory(self, int(pointer), nbytes, Usage())
+        self._watch(memory, lambda: cuda.cuMemFree(pointer))
+        return memory
+
+    def _take(self, function: Callable[..., Any], nbytes: int, *arguments: object) -> Handle:
+        try:
+            return self.scheduler.call_with_room(function, min(nbytes, _LARGEST_SIZE), *arguments)
+        except DeviceError as error:
+            if error.code != Status.CUDA_ERROR_OUT_OF_MEMORY:
+                raise
+            free, total = self._context.call(cuda.cuMemGetInfo)
+            raise DeviceError(
+                f"{self._context.gpu} is out of memory: {nbytes:,} bytes were asked for, and "
+                f"{free:,} of {total:,} are free. Drop or free() arrays that are no longer needed",
+                error.code,
+            ) from None
+
+    def free_bytes(self) -> int:
+        """With what our pool keeps for reuse, which the driver counts as taken."""
+        self.scheduler.reclaimer.collect()
+        self.scheduler.finish_transfers()  # The pool then sees the frees so far.
+        free, pool = int(self._context.call(cuda.cuMemGetInfo)[0]), self.scheduler.memory_pool
+        if pool is None:
+            return free
+        query, attribute = cuda.cuMemPoolGetAttribute, cuda.CUmemPool_attribute
+        reserved = self._context.call(query, pool, attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)
+        used = self._context.call(query, pool, attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
+        return free + int(reserved) - int(used)
 
     def adopt(self, address: int, nbytes: int, owner: object, stream: int | None) -> CudaMemory:
         if stream is not None and (type(stream) is not int or not 0 < stream < 2**64):
@@ -88,17 +113,36 @@ class Allocator:
 
     def share_with(self, peer: Gpu) -> None:
         """Let copies to another GPU go directly. Failing that, the driver uses the host."""
-        pool, gpu = self.scheduler.memory_pool, self._context.gpu
-        if pool is None or peer.ordinal in self._peers:
+        if self.scheduler.memory_pool is None or peer.ordinal in self._peers:
             return
         self._peers.add(peer.ordinal)
+        with suppress(DeviceError):
+            if self._context.call(
+                cuda.cuDeviceCanAccessPeer, peer.handle, self._context.gpu.handle
+            ):
+                self._set_pool_access(peer, True)
+
+    def set_access_from(self, peer: Context, is_allowed: bool) -> None:
+        """Enabling a peer does not cover pools, which have a setting of their own."""
+        try:
+            if is_allowed:
+                peer.call(cuda.cuCtxEnablePeerAccess, self._context.handle, 0)
+            else:
+                peer.call(cuda.cuCtxDisablePeerAccess, self._context.handle)
+        except DeviceError as error:  # Another library may have done it already.
+            if error.code != Status.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED:
+                raise
+        if self.scheduler.memory_pool is not None:
+            self._set_pool_access(peer.gpu, is_allowed)
+            self._peers.discard(peer.gpu.ordinal)  # The next copy asks for itself.
+
+    def _set_pool_access(self, peer: Gpu, is_allowed: bool) -> None:
         access = cuda.CUmemAccessDesc()
         access.location.type = _ON_DEVICE
         access.location.id = peer.ordinal
-        access.flags = cuda.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-        with suppress(DeviceError):
-            if self._context.call(cuda.cuDeviceCanAccessPeer, peer.handle, gpu.handle):
-                self._context.call(cuda.cuMemPoolSetAccess, pool, [access], 1)
+        protection = "READWRITE" if is_allowed else "NONE"
+        access.flags = getattr(cuda.CUmemAccess_flags, f"CU_MEM_ACCESS_FLAGS_PROT_{protection}")
+        self._context.call(cuda.cuMemPoolSetAccess, self.scheduler.memory_pool, [access], 1)
 
     def _watch(self, memory: CudaMemory, release: Callable[[], object]) -> None:
         scheduler, exposures = self.scheduler, memory.exposures

@@ -11,6 +11,7 @@ from grkernel.compiler.image import Image
 from grkernel.devices.cuda import calls, forking
 from grkernel.devices.cuda.allocator import Allocator
 from grkernel.devices.cuda.context import Context
+from grkernel.devices.cuda.driver import call, cuda
 from grkernel.devices.cuda.gpu import Gpu
 from grkernel.devices.cuda.module import CudaModule
 from grkernel.devices.cuda.queues import CudaQueue, DefaultQueue
@@ -83,6 +84,34 @@ class CudaDevice(Device):
             with context.lock:
                 self._blas = self._blas or Cublas(context)
         return self._blas
+
+    def allocate_managed(self, nbytes: int) -> Memory:
+        with activity.span("allocation", "memory", self.name, nbytes=nbytes):
+            return self._open().allocate_managed(nbytes)
+
+    def attribute(self, code: int) -> int | None:
+        forking.refuse_in_child()
+        return self._gpu.attribute(code)
+
+    def total_bytes(self) -> int:
+        forking.refuse_in_child()
+        return int(call(cuda.cuDeviceTotalMem, self._gpu.handle))
+
+    def free_bytes(self) -> int:
+        return self._open().free_bytes()
+
+    def can_access(self, peer: Device) -> bool:
+        if not isinstance(peer, CudaDevice) or peer is self:
+            return False
+        forking.refuse_in_child()
+        return bool(call(cuda.cuDeviceCanAccessPeer, self._gpu.handle, peer._gpu.handle))
+
+    def set_peer_access(self, peer: Device, is_allowed: bool) -> None:
+        assert isinstance(peer, CudaDevice)
+        peer._open().set_access_from(self._open().scheduler.context, is_allowed)
+
+    def set_profiling(self, is_on: bool) -> None:
+        self._open().scheduler.context.call(cuda.cuProfilerStart if is_on else cuda.cuProfilerStop)
 
     def forget_repeats(self) -> None:
         if self._allocator is not None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from grkernel.devices.cuda.driver import Handle, call, cuda
+from grkernel.devices.cuda.driver import Handle, Status, call, cuda
+from grkernel.errors import DeviceError
 from grkernel.runtime.device import Limits
 
 _NAME_BYTES = 256
@@ -27,6 +28,17 @@ class Gpu:
     @property
     def name(self) -> str:
         return f"cuda:{self.ordinal}"
+
+    def attribute(self, code: int) -> int | None:
+        """None for one that the bindings or the driver do not know."""
+        try:
+            return int(call(cuda.cuDeviceGetAttribute, cuda.CUdevice_attribute(code), self.handle))
+        except ValueError:
+            return None
+        except DeviceError as error:
+            if error.code != Status.CUDA_ERROR_INVALID_VALUE:
+                raise
+            return None
 
     def __str__(self) -> str:
         return f"{self.name} ({self.model}, sm_{self.architecture})"

@@ -85,3 +85,9 @@ def context_disable_peer_access(handle):
     context, peer = machine.current_context(), machine.context(handle)
     require(peer in context.peers, Status.PEER_ACCESS_NOT_ENABLED)
     context.peers.remove(peer)
+
+
+@entry_point("cuProfilerStart", since=4000)
+@entry_point("cuProfilerStop", since=4000)
+def profiler_start_or_stop():
+    machine.current_context()

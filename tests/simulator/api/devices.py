@@ -11,6 +11,9 @@ from tests.simulator.status import Status, beyond_the_simulator, require
 
 DESCRIPTIONS = {status: status.name.lower().replace("_", " ").encode() for status in Status}
 NAMES = {status: f"CUDA_{'ERROR_' if status else ''}{status.name}".encode() for status in Status}
+COOPERATIVE_MULTI_DEVICE_LAUNCH = 96  # deprecated, so a driver may refuse it
+# Up to this attribute, one that nothing here depends on has a value that tells which it is.
+LAST_DESCRIBED, UNMODELLED = 101, 1000
 
 
 @entry_point("cuInit", c_uint, since=2000)
@@ -92,8 +95,8 @@ def device_get_attribute(value, attribute, device):
         78: True,  # STREAM_PRIORITIES_SUPPORTED
         81: generation.shared_bytes_per_multiprocessor,
         82: limits.REGISTERS,
-        83: False,  # MANAGED_MEMORY
-        89: False,  # CONCURRENT_MANAGED_ACCESS
+        83: True,  # MANAGED_MEMORY
+        89: True,  # CONCURRENT_MANAGED_ACCESS
         95: True,  # COOPERATIVE_LAUNCH
         97: generation.shared_bytes_after_opt_in,
         106: generation.blocks_per_multiprocessor,
@@ -102,9 +105,10 @@ def device_get_attribute(value, attribute, device):
         119: 0,  # MEMPOOL_SUPPORTED_HANDLE_TYPES
         120: generation.has_clusters,
     }
-    if attribute not in attributes:
+    require(attribute > 0 and attribute != COOPERATIVE_MULTI_DEVICE_LAUNCH)
+    if attribute not in attributes and attribute > LAST_DESCRIBED:
         raise beyond_the_simulator(f"give device attribute {attribute}")
-    value[0] = attributes[attribute]
+    value[0] = attributes.get(attribute, UNMODELLED + attribute)
 
 
 def can_be_peers(gpu, other):

@@ -10,6 +10,7 @@ from tests.simulator.status import Status, beyond_the_simulator, require
 CU_MEMORYTYPE_HOST, CU_MEMORYTYPE_DEVICE = 1, 2
 CONTEXT, MEMORY_TYPE, DEVICE_POINTER, HOST_POINTER = 1, 2, 3, 4  # CUpointer_attribute
 IS_MANAGED, DEVICE_ORDINAL, RANGE_START_ADDR, RANGE_SIZE = 8, 9, 11, 12
+ATTACH_GLOBAL, ATTACH_HOST = 1, 2
 NARROW_ATTRIBUTES = (MEMORY_TYPE, IS_MANAGED, DEVICE_ORDINAL)
 
 
@@ -33,8 +34,19 @@ def free(pointer):
     # The header says that this "may" synchronise, so it does not.
     context = machine.current_context()
     machine.unsafe_during_capture()
+    if pointer in machine.pinned and machine.pinned[pointer].managed:
+        _unmap(pointer)
+        return
     take_back(context, pointer).note_release()
     context.memory.free(pointer)
+
+
+@entry_point("cuMemAllocManaged", POINTER(c_uint64), c_size_t, c_uint, since=6000)
+def allocate_managed(pointer, nbytes, flags):
+    """To the host and to kernels it is as pinned memory is."""
+    require(flags in (ATTACH_GLOBAL, ATTACH_HOST))
+    pointer[0] = _pin(nbytes)
+    machine.pinned[pointer[0]].managed = True
 
 
 @entry_point("cuMemGetInfo", POINTER(c_size_t), POINTER(c_size_t), since=3020)
@@ -60,6 +72,11 @@ def _unpin(address, registered, status):
     machine.current_context()
     machine.unsafe_during_capture()
     require(address in machine.pinned and machine.pinned[address].registered == registered, status)
+    require(not machine.pinned[address].managed, status)
+    _unmap(address)
+
+
+def _unmap(address):
     machine.pinned.pop(address).note_release()
     for gpu in machine.gpus:
         gpu.memory.unregister(address)
@@ -122,7 +139,7 @@ def _attributes(block, pointer):
         MEMORY_TYPE: CU_MEMORYTYPE_DEVICE if on_device else CU_MEMORYTYPE_HOST,
         DEVICE_POINTER: pointer,
         HOST_POINTER: 0 if on_device else pointer,
-        IS_MANAGED: 0,
+        IS_MANAGED: not on_device and block.managed,
         DEVICE_ORDINAL: home.ordinal,
         RANGE_START_ADDR: block.address,
         RANGE_SIZE: block.nbytes,

@@ -1,0 +1,190 @@
+"""`bind`: C and C++ functions of shared libraries, called with checked arguments."""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from grkernel.errors import ArgumentError, SignatureError, UnsupportedError
+from grkernel.grcuda.shared_libraries import function_address, library_path
+from grkernel.nidl.parser import parse_host_signature
+from grkernel.nidl.signature import Signature
+from grkernel.nidl.types import SCALARS, Pointer, Scalar, Type
+from grkernel.runtime.addresses import Address, address_or_none
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.conversion import CTYPES_AGGREGATES, Misfit, checked_number
+from grkernel.runtime.dlpack import Exported
+from grkernel.runtime.elements import scalar_dtype
+from grkernel.runtime.foreign import adopt
+from grkernel.runtime.placement import current, inventory, refuse_while_recording
+from grkernel.runtime.pointers import alignment_of, checked_operand
+from grkernel.runtime.residence import Operand, resident
+from grkernel.runtime.staging import HostArgument, Staging
+from grkernel.runtime.wording import count, describe
+
+_STRING = Pointer(SCALARS["char"], "in")
+_TYPED_BUFFERS = (bytearray, memoryview, array.array, ctypes.Array, ctypes._SimpleCData)
+
+
+def bind(library: str | os.PathLike[str], name: str, signature: str | None = None) -> HostFunction:
+    """Take a C or C++ function from a shared library.
+
+    `name` is a whole signature, as in "cxx aa::scale(x: inout pointer float, n: sint32): void",
+    or a symbol, with `signature` such as "(pointer, sint32): void".
+    """
+    for text in (name, "" if signature is None else signature):
+        if not isinstance(text, str):
+            raise SignatureError(f"bind: expected a signature as a string, got {describe(text)}")
+    return HostFunction(library_path(library), parse_host_signature(name + (signature or "")))
+
+
+bind.__module__ = "grkernel"
+
+
+def host_function(library: str, signature: Signature, result: object, symbol: str) -> HostFunction:
+    return HostFunction(library, signature)
+
+
+class HostFunction:
+    """A DeviceArray arrives as its address on the current device, a NumPy array as the host's."""
+
+    __slots__ = ("_function", "_library", "_signature", "_types")
+
+    def __init__(self, library: str, signature: Signature) -> None:
+        self._library, self._signature = library, signature
+        self._types = [parameter.type for parameter in signature.parameters]
+        kinds = [_c_type(signature, kind) for kind in (signature.result, *self._types)]
+        if signature.result == _STRING:
+            kinds[0] = ctypes.c_char_p
+        prototype = ctypes.CFUNCTYPE(*kinds)
+        self._function: Callable[..., Any] = prototype(function_address(library, signature))
+
+    @property
+    def name(self) -> str:
+        return self._signature.name
+
+    @property
+    def signature(self) -> Signature:
+        """Its `str` is NIDL."""
+        return self._signature
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        if named or len(arguments) != len(self._types):
+            got = f"{next(iter(named))}=..." if named else len(arguments)
+            raise ArgumentError(
+                f"{self.name}: expected {count(len(self._types), 'argument')} by position, "
+                f"got {got}\n    {self._signature}"
+            )
+        values = [self._checked(*each) for each in enumerate(arguments)]
+        on_host = {
+            at: HostArgument(value, kind.direction != "in", alignment_of(kind.pointee))
+            for at, (kind, value) in enumerate(zip(self._types, values, strict=True))
+            if isinstance(kind, Pointer) and isinstance(value, np.ndarray)
+        }
+        if not on_host:
+            return self._converted(self._call(values))
+        staging = Staging(inventory.cpu(), list(on_host.values()))
+        for at, placement in zip(on_host, staging.placements, strict=True):
+            values[at] = placement.address
+        result = self._converted(self._call(values))
+        staging.finish()
+        return result
+
+    def _checked(self, at: int, value: Any) -> Any:
+        kind = self._types[at]
+        try:
+            if isinstance(kind, Pointer):
+                return _checked_pointer(value, kind)
+            assert isinstance(kind, Scalar)
+            return checked_number(value, scalar_dtype(kind))
+        except Misfit as misfit:
+            raise ArgumentError(
+                f"{self.name}: argument {at + 1} ({self._signature.parameters[at]}): {misfit}"
+                f"\n    {self._signature}"
+            ) from misfit.__cause__
+
+    def _call(self, values: list[Any]) -> Any:
+        if not any(isinstance(value, (DeviceArray, Exported, Address)) for value in values):
+            return self._function(*values)
+        refuse_while_recording(f"calling the host function {self.name} on device memory")
+        device = current()
+        words = [value.address if isinstance(value, Exported) else value for value in values]
+        # Nothing can check a host function's `in`, so every array counts as written.
+        arrays = {at: Operand(v, True) for at, v in enumerate(values) if isinstance(v, DeviceArray)}
+        with resident(device, list(arrays.values())) as places:
+            for at, place in zip(arrays, places, strict=True):
+                words[at] = place.address
+            device.hand_over([place.span for place in places])
+            try:
+                return self._function(*words)
+            finally:
+                device.synchronize()
+
+    def _converted(self, result: Any) -> Any:
+        if isinstance(result, bytes):
+            return result.decode(errors="surrogateescape")
+        kind = self._signature.result
+        return Address(result or 0) if isinstance(kind, Pointer) and kind != _STRING else result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bind, (
+            self._library,
+            f"{self._signature}{'' if self._signature.result else ': void'}",
+        )
+
+    def __repr__(self) -> str:
+        return f"<host function {self._signature} in {self._library}>"
+
+
+def _c_type(signature: Signature, kind: Type | None) -> Any:
+    if kind is None:
+        return None
+    if isinstance(kind, Pointer):
+        return ctypes.c_void_p
+    if (
+        isinstance(kind, Scalar)
+        and kind.kind != "complex"
+        and (kind.kind, kind.size) != ("float", 2)
+    ):
+        return np.ctypeslib.as_ctypes_type(scalar_dtype(kind))
+    raise UnsupportedError(
+        f"{signature.name}: a host function cannot take or return {kind} by value; pass a pointer "
+        "to it"
+    )
+
+
+def _checked_pointer(value: Any, pointer: Pointer) -> Any:
+    """An operand as for a kernel, an address, or text."""
+    if isinstance(value, str):
+        return _c_string(value, pointer)
+    if (address := address_or_none(value)) is not None:
+        return Address(address) if address else None
+    if isinstance(value, (ctypes.c_char_p, ctypes.c_wchar_p)):
+        return ctypes.cast(value, ctypes.c_void_p).value
+    if isinstance(value, (bytes, *CTYPES_AGGREGATES)):
+        # A bytes object has a NUL after its end, so it serves as a string too.
+        value = np.frombuffer(memoryview(value), np.uint8)
+    elif isinstance(value, _TYPED_BUFFERS):
+        value = np.asarray(memoryview(value))
+        value = value.view(np.uint8) if value.dtype.kind == "S" else value
+    operand = checked_operand(value, pointer)
+    if isinstance(operand, Exported):
+        adopt(operand, current())  # It raises if this device cannot reach the memory.
+    return operand
+
+
+def _c_string(text: str, pointer: Pointer) -> bytes:
+    if pointer != _STRING:
+        raise Misfit(f"expected an array, got {describe(text)}; for text, declare it as `string`")
+    try:
+        data = text.encode(errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise Misfit(f"the text is not valid Unicode: {error.reason}") from None
+    if b"\0" in data:
+        raise Misfit("the text has a NUL character, where C would take it to end; pass bytes")
+    return data
