@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from grkernel.errors import CompileError
@@ -66,7 +67,17 @@ def read_ptx(text: str, origin: str) -> Outline:
             line = re.search(r"\.loc\s+(\d+)\s+(\d{1,9})", body)
             location = (files[line[1]], int(line[2])) if line and line[1] in files else None
             kernels[entry[1]] = Kernel(_slots(entry[2] or "", body, origin), location)
-    return Outline(target[1], kernels, tuple(_VARIABLE.findall(code)))
+    return Outline(target[1], kernels, tuple(_module_variables(code)))
+
+
+def _module_variables(code: str) -> Iterator[str]:
+    """Those that a function declares cannot be named from outside."""
+    depth = counted = 0
+    for match in _VARIABLE.finditer(code):
+        depth += code.count("{", counted, match.start()) - code.count("}", counted, match.start())
+        counted = match.start()
+        if not depth:
+            yield match[1]
 
 
 def without_comments(text: str) -> str:

@@ -9,8 +9,10 @@ from tests.cpu import instruction_table
 @pytest.mark.parametrize(
     ("statement", "named"),
     [
-        ('asm("sured.b.add.1d.u32.trap [%0, {0}], 1;" :: "l"(a));', "sured.b.add.1d"),
-        ('asm("tex.1d.v4.s32.s32 {%0,_,_,_}, [%1, {0}], {1};" : "=r"(a[1]) : "l"(a));', "offset"),
+        ('asm("tex.1d.v4.f32.f32 {_,_,_,_}, [%0, {0.0}], 0.5;" :: "l"(a));', "depth comparison"),
+        ('asm("tex.1d.v4.f32.f32 {_,_,_,_}, [%0, %0, {0.0}];" :: "l"(a));', "a sampler"),
+        ('asm("tex.2dms.v4.f32.s32 {_,_,_,_}, [%0, {0,0,0,0}];" :: "l"(a));', "multisampled"),
+        ('asm("{ .reg .pred p; istypep.texref p, %0; }" :: "l"(a));', "istypep.texref"),
         ('asm("elect.sync %0|_, -1;" : "=r"(a[1]));', "elect.sync"),
         ('asm("host.printf;");', "host.printf"),
         ('asm("barrier.cluster.arrive;");', "barrier.cluster.arrive"),

@@ -12,8 +12,10 @@ from grkernel.devices.cpu.textures import ABILITIES, SLOTS, Descriptor
 
 Need = tuple[tuple[str, ...], str]  # abilities of which one is needed, and what to say otherwise
 
-# How many coordinate operands each of PTX's geometries has, padding included.
-COORDINATES = {"1d": 1, "2d": 2, "3d": 4, "a1d": 2, "a2d": 4, "cube": 4, "acube": 4}
+GEOMETRY_NAMES = {
+    **{"1d": "1d", "2d": "2d", "3d": "3d", "a1d": "1d layered", "a2d": "2d layered"},
+    **{"cube": "cubemap", "acube": "cubemap layered"},
+}
 
 
 def load_each(pointer: Value, type: Type) -> Value:

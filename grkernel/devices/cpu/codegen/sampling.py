@@ -29,6 +29,7 @@ from grkernel.runtime.texture_contract import ADDRESS_MODES, CUBE_FACES
 
 CHANNELS = 4
 _WEIGHT_STEPS = 256  # filtering weights have 8 fractional bits
+_MARGIN = 10  # texels: no offset brings a coordinate back from further outside
 _SIZES = ("width", "height", "depth")
 _GATHER_CORNERS = [(0, 1), (1, 1), (1, 0), (0, 0)]
 
@@ -38,6 +39,7 @@ class Form(NamedTuple):
     whole_coordinates: bool
     returns_floats: bool
     gathered_channel: int | None
+    offsets: int  # how many follow the coordinates: none, or one for each axis
 
 
 class _Tap(NamedTuple):
@@ -57,6 +59,7 @@ class Sampler:
         self.filtered = texture.flag("filtered")
         self.channel_bytes = texture["channel_bytes"]
 
+        self.offsets = coordinates[len(coordinates) - form.offsets :]
         layered, is_cube = form.geometry[0] == "a", form.geometry.endswith("cube")
         layer = coordinates[0].like(0)
         if layered:
@@ -111,16 +114,24 @@ class Sampler:
         wraps, _, mirrors, has_border = (mode.eq(number) for number in range(len(ADDRESS_MODES)))
         if self.form.whole_coordinates:
             first, fraction = coordinate.signed, self.builder.constant(F32, 0)
+            first += self.offsets[axis] if self.offsets else 0
         else:
             x = coordinate.view(F32)
             whole = x.apply("floor")
             is_odd = (whole * 0.5).apply("floor").ne(whole * 0.5)
             x = select(mirrors & is_odd, 1 - (x - whole), select(wraps | mirrors, x - whole, x))
             first, fraction = self._split(x, size.to(F32))
+            if self.offsets:  # in a mirror image, they go the other way
+                first = select((wraps | mirrors) & ~self._blends(), first.min(size - 1), first)
+                first += select(mirrors & is_odd, -self.offsets[axis], self.offsets[axis])
         taps = []
         for index, weight in ((first, 1 - fraction), (first + 1, fraction)):
             inside = (index.unsigned < size.unsigned) | ~has_border
-            if not self.form.whole_coordinates:
+            if self.offsets and not self.form.whole_coordinates:
+                period = select(mirrors, size * 2, size)
+                around = (index % period + period) % period
+                index = select(wraps | mirrors, around.min(size * 2 - 1 - around), index)
+            elif not self.form.whole_coordinates:
                 around = select(index < 0, index + size, select(index < size, index, index - size))
                 index = select(wraps & self._blends(), around, index)
             taps.append(_Tap(index.min(size - 1).max(0).to(S64) * pitch, inside, weight))
@@ -133,7 +144,7 @@ class Sampler:
         """A coordinate as the index of a texel, and the weight of the next."""
         normalized = self.texture.flag("normalized_coords")
         x = select(x.is_nan(), 0, select(normalized, x * size, x))
-        x = select(x > -2, select(x < size + 2, x, size + 2), -2)
+        x = select(x > -_MARGIN, select(x < size + _MARGIN, x, size + _MARGIN), -_MARGIN)
         rounded = ((x - 0.5) * _WEIGHT_STEPS + 0.5).apply("floor") * (1 / _WEIGHT_STEPS)
         x = select(self._blends(), rounded, x)
         whole = x.apply("floor")

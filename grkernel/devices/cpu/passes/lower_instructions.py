@@ -61,8 +61,13 @@ done:
 
 def lower_instruction(op: Instruction) -> list[Statement] | None:
     """What an unguarded instruction becomes; None if it stays as it is."""
-    if op.opcode in _HINTS or (op.opcode == "fence" and op.modifiers == ("proxy", "alias")):
+    if op.opcode in _HINTS or op.mnemonic in ("fence.proxy.alias", "membar.proxy.alias"):
         return []
+    if op.opcode == "mov" and op.vector_length > 1:
+        return _lower_vector_move(op)
+    if op.opcode == "istypep":
+        what = f"{op.mnemonic} (it asks about references, and a Texture is an object)"
+        raise Refusal(what, op.location)
     if op.opcode == "createpolicy":
         return [make("mov.b64", op.outputs, (Immediate(0),), op.location)]
     if op.opcode in ("trap", "brkpt"):
@@ -78,6 +83,15 @@ def lower_instruction(op: Instruction) -> list[Statement] | None:
     if op.opcode in ("ld", "st") and op.types == ("b128",) and op.inputs:
         return _lower_wide_access(op)
     return None
+
+
+def _lower_vector_move(op: Instruction) -> list[Statement]:
+    """All elements are read before any is written."""
+    if not len(op.inputs) == len(op.outputs) == op.vector_length or len(op.types) != 1:
+        raise Refusal.of(op)
+    held = [Register("%element", op.types[0]) for _ in op.inputs]
+    moves = zip((*held, *op.outputs), (*op.inputs, *held), strict=True)
+    return [make(f"mov.{op.types[0]}", (to,), (source,), op.location) for to, source in moves]
 
 
 def _lower_wide_access(op: Instruction) -> list[Statement]:

@@ -5,9 +5,16 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
+from grkernel.devices.cpu.ptx.expressions import (
+    parse_constant,
+    parse_integer,
+    parse_offset,
+    starts_constant,
+)
 from grkernel.devices.cpu.ptx.literals import bits_of
-from grkernel.devices.cpu.ptx.syntax import TYPE_BITS, Register, Relocation, Variable
-from grkernel.devices.cpu.ptx.tokens import Tokens, is_name
+from grkernel.devices.cpu.ptx.scopes import ELEMENTS
+from grkernel.devices.cpu.ptx.syntax import TYPE_BITS, Immediate, Register, Relocation, Variable
+from grkernel.devices.cpu.ptx.tokens import Tokens
 
 MEMORY_SPACES = (".global", ".const", ".shared", ".local", ".param")
 _OPAQUE_TYPES = ("texref", "samplerref", "surfref")
@@ -53,6 +60,14 @@ def parse_element(tokens: Tokens) -> Element:
     return element._replace(alignment=alignment or element.size * count)
 
 
+def parse_register_type(tokens: Tokens) -> tuple[str, tuple[str, ...]]:
+    """The type after `.reg`, and what follows a declared name in those of its registers."""
+    element = parse_element(tokens)
+    if element.type not in TYPE_BITS:
+        raise tokens.error(f"a register cannot be a .{element.type}")
+    return element.type, ELEMENTS[: element.count] if element.count > 1 else ("",)
+
+
 def parse_variable(tokens: Tokens, space: str, element: Element) -> Variable:
     name = tokens.name()
     extents = []
@@ -64,6 +79,7 @@ def parse_variable(tokens: Tokens, space: str, element: Element) -> Variable:
     if element.count > 1:
         extents.append(element.count)
     variable = Variable(name, space, prod(extents) * element.size, element.alignment)
+    variable.element_size = element.size * element.count
     variable.opaque = element.type in _OPAQUE_TYPES
     if not tokens.accept("="):
         return variable
@@ -98,10 +114,9 @@ def parse_parameters(tokens: Tokens) -> list[Variable | Register]:
         if parameters:
             tokens.expect(",")
         if tokens.accept(".reg"):
-            element = parse_element(tokens)
-            if element.type not in TYPE_BITS:
-                raise tokens.error(f"a register cannot be a .{element.type}")
-            parameters.append(Register(tokens.name(), element.type))
+            type, suffixes = parse_register_type(tokens)
+            name = tokens.name()
+            parameters += (Register(name + suffix, type) for suffix in suffixes)
         else:
             tokens.expect(".param")
             parameters.append(parse_variable(tokens, "param", parse_element(tokens)))
@@ -126,21 +141,24 @@ def _parse_initial(
 
 
 def _parse_value(tokens: Tokens, variable: Variable, element: Element, data: bytearray) -> None:
-    shift = 0
-    masked = False
-    if not is_name(tokens.current):
-        number = tokens.number()
-        masked = tokens.accept("(")  # 0xFF00(address) is one byte of an address
-        if not masked:
-            data += bits_of(number, element.type).to_bytes(element.size, "little")
-            return
-        shift = max((number.value & -number.value).bit_length() - 1, 0)
+    mask, number = None, parse_constant(tokens) if starts_constant(tokens) else None
+    if number and tokens.accept("("):  # 0xFF00(value) is one byte of the value
+        mask = number.value
+    shift = (mask & -mask).bit_length() - 1 if mask else 0
+    if number is None or (mask is not None and not starts_constant(tokens)):
+        target, addend = _parse_address(tokens)
+        variable.relocations.append(Relocation(len(data), element.size, target, addend, shift))
+        number = Immediate(0)
+    elif mask is not None:
+        number = Immediate((parse_integer(tokens) & mask) >> shift)
+    if mask is not None:
+        tokens.expect(")")
+    data += bits_of(number, element.type).to_bytes(element.size, "little")
+
+
+def _parse_address(tokens: Tokens) -> tuple[str, int]:
     target = tokens.name()
     if target == "generic" and tokens.accept("("):
         target = tokens.name()
         tokens.expect(")")
-    addend = tokens.integer() if tokens.current in ("+", "-") else 0
-    if masked:
-        tokens.expect(")")
-    variable.relocations.append(Relocation(len(data), element.size, target, addend, shift))
-    data += bytes(element.size)
+    return target, parse_offset(tokens)

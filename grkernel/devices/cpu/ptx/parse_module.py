@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 
 from grkernel.devices.cpu.ptx.declarations import MEMORY_SPACES, parse_parameters, parse_variables
-from grkernel.devices.cpu.ptx.syntax import Function, Module
+from grkernel.devices.cpu.ptx.syntax import Function, Module, Refusal
 from grkernel.devices.cpu.ptx.tokens import Tokens, is_number, without_comments
-from grkernel.errors import UnsupportedError
+from grkernel.errors import CompileError, UnsupportedError
 
+_STATIC_VARIABLE = re.compile(r"\.(?<!\w\.)(?:global|const)\b")
 _FILE = re.compile(r'\.file\s+(\d{1,9})\s+"([^"]*)"')
 
 
@@ -19,7 +21,18 @@ def parse_module(text: str) -> Module:
     tokens.take()
     while tokens.current:
         _parse_directive(tokens, module)
+    for function in module.functions.values():
+        if function.body and _STATIC_VARIABLE.search(function.body):
+            _declare_variables_of(function, module)
     return module
+
+
+def _declare_variables_of(function: Function, module: Module) -> None:
+    """A function's own .global and .const variables need memory as soon as the module does."""
+    from grkernel.devices.cpu.ptx.parse_body import parse_body
+
+    with suppress(Refusal, CompileError):  # a kernel that reaches the function will meet it again
+        parse_body(module, function)
 
 
 def _parse_directive(tokens: Tokens, module: Module) -> None:

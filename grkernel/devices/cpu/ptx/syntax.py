@@ -21,7 +21,9 @@ TYPE_BITS = {
     "f64": 64,
 }
 # Their inputs are a handle, then coordinates, then any others.
-TEXTURE_OPCODES = frozenset(["tex", "tld4", "txq", "suld", "sust", "suq"])
+TEXTURE_OPCODES = frozenset(["tex", "tld4", "txq", "suld", "sust", "sured", "suq"])
+# How many coordinates each of their geometries has, padding included.
+COORDINATES = {"1d": 1, "2d": 2, "3d": 4, "a1d": 2, "a2d": 4, "cube": 4, "acube": 4}
 # With one of these, an access is meant to see, or be seen by, threads that are still running.
 _ORDERED = frozenset(["volatile", "mmio", "relaxed", "acquire", "release", "acq_rel", "cg", "cv"])
 
@@ -94,6 +96,7 @@ class Variable:
         self.space = space
         self.size = size
         self.alignment = alignment
+        self.element_size = 1
         self.external = False
         self.opaque = False  # a texture, sampler or surface reference
         self.initial = b""  # a prefix of its bytes; the rest are zero

@@ -17,7 +17,7 @@ _TOKEN = re.compile(
       | 0[fFdDxXbB][0-9a-fA-F]+U?
       | \d+\.?\d*(?:[eE][-+]?\d+)?U? | \.\d+(?:[eE][-+]?\d+)?
       | "[^"\n]*"
-      | \S
+      | << | >> | [<>=!]= | && | \|\| | \S
     )""",
     re.VERBOSE,
 )
@@ -53,6 +53,12 @@ class Tokens:
             self._start, self._end = match.span(1)
         else:
             self.current = ""
+
+    @property
+    def following(self) -> str:
+        """The token after `current`."""
+        match = _TOKEN.match(self._text, self._end)
+        return match[1] if match else ""
 
     @property
     def line(self) -> int:
