@@ -47,7 +47,7 @@ def _events(records: Sequence[Record], zero: float) -> Iterator[Event]:
             yield _label("thread", f"stream {stream:#x}", process, rows[key])
         # Slices of one row must not overlap, and a GPU's clock is read as a rounded float.
         start = max(nanoseconds(time), ends.get(rows[key], 0))
-        ends[rows[key]] = start + max(round(record.seconds * 1e9), 1)
+        ends[rows[key]] = start + max(round(record.seconds * 1e9), 2)
         yield (run := _slice(record, process, rows[key], start, ends[rows[key]]))
         yield _arrow(calls[id(record)], "s", number)
         yield _arrow(run, "f", number) | {"bp": "e"}
@@ -74,8 +74,8 @@ def _slice(record: Record, process: int, thread: int, start: int, end: int) -> E
 
 
 def _arrow(at: Event, phase: str, number: int) -> Event:
-    """One end of the arrow from a call to its run."""
-    place = {"pid": at["pid"], "tid": at["tid"], "ts": at["ts"]}
+    """One end of the arrow from a call to its run: just inside, so that its slice is certain."""
+    place = {"pid": at["pid"], "tid": at["tid"], "ts": round(at["ts"] + 0.001, 3)}
     return {"ph": phase, "cat": "queue", "name": "queued", "id": number + 1, **place}
 
 

@@ -89,6 +89,13 @@ def _reference(
         raise ArgumentError(f"tune: expected= names {describe(key)}, and the arrays are {known}")
     target = arguments[at]
     values = value.numpy() if isinstance(value, DeviceArray) else np.asarray(to_host(value))
+    if (
+        target.dtype.names
+        and values.dtype.kind in "biuf"
+        and values.shape[-1:] == (len(target.dtype),)
+    ):
+        fields = [(name, values.dtype) for name in target.dtype.names]  # a row for each float4
+        values = np.ascontiguousarray(values).view(fields)[..., 0]
     is_numeric = values.dtype.names or kind_of(values.dtype) in "biufc"
     if not is_numeric or len(values.dtype.names or ()) != len(target.dtype.names or ()):
         raise ArgumentError(

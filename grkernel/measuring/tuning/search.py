@@ -21,6 +21,7 @@ from grkernel.measuring.tuning.trials import Bench, Subject, Trial
 from grkernel.runtime.building import Path
 from grkernel.runtime.kernel import Kernel
 from grkernel.runtime.launcher import Launcher
+from grkernel.runtime.module import Module
 from grkernel.runtime.placement import current, refuse_while_recording
 from grkernel.runtime.variables import Variables
 from grkernel.tracebacks import hiding_own_frames
@@ -31,7 +32,7 @@ _FAILURES_SHOWN = 10
 
 @hiding_own_frames
 def tune(
-    kernel: Kernel | Path,
+    kernel: Kernel | Module | Path,
     /,
     *arguments: Any,
     over: Any = None,
@@ -88,13 +89,15 @@ def tune(
 def _subject(kernel: Any, options: Sequence[str], include_dirs: Sequence[Path]) -> Subject:
     if isinstance(kernel, Launcher):
         raise ArgumentError("tune: pass the kernel without its grid and block, which tune chooses")
-    if not isinstance(kernel, Kernel):
+    if not isinstance(kernel, (Kernel, Module)):
         return Subject(SourceUnit(kernel, options, None, include_dirs), Variables(), None, None)
     if options or include_dirs:
         raise ArgumentError(
-            f"tune: {kernel.name} keeps the options and include_dirs that it was built with; to "
-            "change them, pass its source"
+            "tune: a kernel keeps the options and include_dirs that it was built with; to change "
+            "them, pass its source"
         )
+    if isinstance(kernel, Module):
+        return Subject(kernel._unit, kernel._variables, None, None)
     routine = kernel._routine
     return Subject(routine.unit, routine._variables, routine.asked_name, routine.declared)
 

@@ -117,6 +117,11 @@ class Space:
         if self.block is not None:
             if isinstance(self.block, tuple) and (len(self.block) > 3 or _is_nested(self.block)):
                 return _values("block", self.block, tuple)  # It cannot be one block.
+            if isinstance(self.block, tuple) and len(self.block) > 1 and np.isscalar(self.over):
+                raise ArgumentError(
+                    f"tune: block={self.block} is one block of {len(self.block)} dimensions, and "
+                    "over= has one; put the blocks to try in a list"
+                )
             return _values("block", self.block)
         if self.over is None or callable(self.over):
             return _USUAL_BLOCKS[1]

@@ -85,6 +85,14 @@ def test_arguments_that_overlap_still_do(make):
     assert (a.tolist(), chain.launchCount) == ([0, 0, 0], 0)
 
 
+def test_vectors_are_compared_field_by_field():
+    source = "__global__ void put(float2* a) { a[threadIdx.x] = {1, threadIdx.x * 2.f}; }"
+    arguments, settings = (source, cu.DeviceArray("float2", 2)), QUICK | {"over": 2, "block": 2}
+    cu.tune(*arguments, **settings, expected={"a": [(1, 0), (1, 2)]})
+    with pytest.raises(cu.LaunchError, match=r"a\['y'\]\[1\] is 2.0, against 3"):
+        cu.tune(*arguments, **settings, expected={"a": [(1, 0), (1, 3)]})
+
+
 def test_every_launch_starts_from_the_users_data():
     append = "__global__ void append(int* count, int* list) { list[atomicAdd(count, 1)] = 1; }"
     count, items = cu.DeviceArray("int", 1), cu.DeviceArray("int", N)
@@ -101,7 +109,7 @@ def test_a_built_kernel_keeps_its_macros_and_its_variables():
     module.symbol("base", "int")[0] = 100
     a = cu.DeviceArray("int", 1)
     best = cu.tune(
-        module["put<0>"],
+        module,
         a,
         **QUICK | {"over": 1, "block": 1},
         defines={"SHIFT": [1, 2]},
@@ -166,8 +174,9 @@ def test_a_terminal_gets_a_progress_bar_which_is_then_wiped(monkeypatch, capsys)
         ({"over": None}, cu.ArgumentError, "either over="),
         ({"grid": 2}, cu.ArgumentError, "either over="),
         ({"over": 0}, cu.LaunchError, "no thread"),
+        ({"block": (16, 32)}, cu.ArgumentError, "in a list"),
         ({"block": []}, cu.ArgumentError, "no value to try"),
-        ({"block": [32.0]}, cu.LaunchError, "block must be an integer"),
+        ({"block": [32.5]}, cu.LaunchError, "block must be an integer"),
         ({"defines": {"MODE": range(10**12)}}, cu.ArgumentError, "the limit is 100,000"),
         ({"defines": {"A": range(999), "B": range(999)}}, cu.ArgumentError, "the limit is"),
         ({"defines": {"MODE": ["0\nint x;"]}}, cu.ArgumentError, "on one line"),
