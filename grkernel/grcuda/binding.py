@@ -15,7 +15,6 @@ from grkernel.errors import ArgumentError, CompileError, SignatureError
 from grkernel.grcuda.namespace import Loader, Namespace
 from grkernel.grcuda.root import CU
 from grkernel.nidl.files import parse_file
-from grkernel.nidl.mangle import symbol_of
 from grkernel.nidl.signature import Signature
 from grkernel.runtime.building import open_binary
 from grkernel.runtime.kernel import Kernel
@@ -90,9 +89,9 @@ def _kernel_loader(path: str) -> Callable[[Signature], Kernel]:
 
 
 def _host_function(library: str, signature: Signature) -> Any:
-    from grkernel.grcuda.host_functions import host_function
+    from grkernel.grcuda.host_functions import HostFunction
 
-    return host_function(library, signature, signature.result, symbol_of(signature))
+    return HostFunction(library, signature)
 
 
 def _register(parts: list[str], loaders: dict[str, Loader], path: str) -> Namespace:

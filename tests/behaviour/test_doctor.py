@@ -1,0 +1,52 @@
+"""`grkernel doctor` and `grkernel devices`, on healthy machines and on broken ones."""
+
+import json
+
+import pytest
+
+import grkernel as cu
+from tests.cli.child import python_module
+from tests.simulator.settings import simulated
+
+
+def examined(env=None):
+    result = python_module("grkernel", "doctor", "--json", env=env)
+    report = json.loads(result.stdout)
+    assert result.returncode == (not report["ok"])
+    checks = {check["name"]: check for check in report["checks"]}
+    assert all(check["fix"] for check in checks.values() if check["status"] in ("warning", "error"))
+    return report["ok"], checks
+
+
+def test_a_healthy_machine_launches_on_the_chosen_device(tmp_path):
+    (tmp_path / "file").touch()
+    is_well, checks = examined({"GRKERNEL_CACHE_DIR": tmp_path / "file" / "cache"})
+    assert is_well
+    assert f"ran it on {cu.device().name}," in checks["launch"]["detail"]
+    assert "because GRKERNEL_DEVICE" in checks["device"]["detail"]
+    assert checks["cache"]["status"] == "warning"
+
+
+def test_devices_marks_the_default():
+    listed = json.loads(python_module("grkernel", "devices", "--json").stdout)
+    assert {each["name"] for each in listed} == {"cpu", *map(str, cu.getdevices())}
+    assert [each["name"] for each in listed if each["default"]] == [cu.device().name]
+
+
+@pytest.mark.cpu_only
+def test_a_bad_setting_fails_the_launch():
+    is_well, checks = examined({"GRKERNEL_CHECK": "most"})
+    assert (is_well, checks["launch"]["fix"]) == (False, "correct or unset GRKERNEL_CHECK")
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize(
+    ("settings", "fix"),
+    [({"driver_version": 12080}, "driver 580"), ({"init_status": 803}, "reboot")],
+)
+def test_a_gpu_that_cannot_be_used_is_a_failure_with_a_fix(settings, fix):
+    is_well, checks = examined(simulated(**settings))
+    assert (is_well, checks["gpus"]["status"], checks["device"]["status"]) == (
+        (False, "error", "error")
+    )
+    assert fix in checks["gpus"]["fix"]
