@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 from grkernel.compiler import cutlass, diagnostics, nvrtc, probes
 from grkernel.compiler.build import Built, Request
-from grkernel.compiler.host_code import without_host_code
 from grkernel.compiler.includes import Files, computed_include
 from grkernel.compiler.installation import header_folders
 from grkernel.compiler.options import Options
 from grkernel.compiler.outline import Outline
+from grkernel.compiler.refusals import refused_functions
+from grkernel.compiler.remedies import Remedies
 from grkernel.compiler.resources import check_resources
 from grkernel.errors import CompileError
 from grkernel.nidl.demangle import demangle
@@ -34,29 +35,29 @@ def compile_request(
 ) -> Built | str:
     """The result, or the computed include that must be resolved first."""
     wanted = (*request.expressions, request.appendix, *options.macros, *options.flags)
-    texts = without_host_code(files, outline, wanted, strict=False)
+    remedies = Remedies(files, outline, wanted)
     flags = _flags(options, request.target)
     replaced = {}
     if files.cutlass:
         flags.append(f"--include-path={files.cutlass}")
         replaced = cutlass.replaced_headers(files.cutlass)
     minimal = files.system_headers <= {"stdio.h", "math.h", "assert.h"} and not any(
-        map(_BEYOND_MINIMAL.search, (*texts.values(), *wanted))
+        map(_BEYOND_MINIMAL.search, (*remedies.state.texts.values(), *wanted))
     )
     guesses = _likely_kernels(outline)
     implicit: Sequence[str] = ()
-    failures: list[str] = []
     while True:
         names = list(dict.fromkeys((*request.expressions, *guesses)))
         kernels = [name for name in names if not name.startswith("&")]
+        texts = remedies.state.texts
         output = nvrtc.compile_program(
             _program(files, texts[files.main.name], options, implicit, request.appendix),
             {**replaced, **{name: texts[name] for name in files.headers}, **files.aliases},
             [*flags, "--minimal"] if minimal else flags,
             [*names, *map(probes.probe, kernels)],
         )
-        if output.succeeded:
-            return _built(output, names, kernels, files.main.name)
+        if output.succeeded and not remedies.took_too_much(output.ptx):
+            return _built(output, names, kernels, files.main.name, remedies.state.reasons)
         if (alias := computed_include(output.log)) and alias not in files.aliases:
             return alias
         if guesses and diagnostics.only_names_failed(output.log):
@@ -64,26 +65,25 @@ def compile_request(
         elif minimal:
             minimal = False
         else:
-            failures.append(output.log)
+            remedies.note(output.log)
             if not implicit and _MISSES_IMPLICIT_HEADERS.search(output.log):
                 implicit = _IMPLICIT_HEADERS
-            elif texts != (strict := without_host_code(files, outline, wanted, strict=True)):
-                texts = strict
-            else:
-                # A remedy that did not help adds errors of its own.
-                log = min(failures, key=diagnostics.error_count)
-                raise diagnostics.compile_error(files.main.name, log, options)
+            elif not remedies.try_another(output.log):
+                raise diagnostics.compile_error(files.main.name, remedies.best_log(), options)
 
 
-def _built(output: nvrtc.Output, names: list[str], kernels: list[str], origin: str) -> Built:
+def _built(
+    output: nvrtc.Output, names: list[str], kernels: list[str], origin: str, reasons: Sequence[str]
+) -> Built:
     symbols = dict(zip(names, output.symbols, strict=False))
     answers = zip(kernels, output.symbols[len(names) :], strict=True)
     ptx = _with_plain_file_names(probes.without_probes(output.ptx), origin)
     _check_linkage(ptx, origin)
     if not output.cubin:
         check_resources(ptx, origin)
-    log = diagnostics.readable(output.log)
-    return Built(ptx, output.cubin, log, symbols, {symbols[name]: text for name, text in answers})
+    log, refused = diagnostics.readable(output.log), refused_functions(ptx, reasons)
+    described = {symbols[name]: text for name, text in answers}
+    return Built(ptx, output.cubin, log, symbols, described, refused)
 
 
 def _flags(options: Options, target: str) -> list[str]:

@@ -32,6 +32,7 @@ class Built(NamedTuple):
     log: str
     symbols: dict[str, str]  # by expression
     probes: dict[str, str]  # the answers, by kernel symbol
+    refusals: dict[str, str]  # by symbol, the error that keeps a kernel from running
 
 
 class Builder:

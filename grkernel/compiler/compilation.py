@@ -20,7 +20,13 @@ class Module:
         sources |= {_as_in_ptx(name): text for name, text in sources.items()}
         code = built.cubin or built.ptx.encode() + b"\0"
         self.image = Image(
-            files.main.name, code, built.ptx, sources, tuple(self.variables), built.log
+            files.main.name,
+            code,
+            built.ptx,
+            sources,
+            tuple(self.variables),
+            built.log,
+            built.refusals,
         )
         self.kernels = [self._kernel(symbol) for symbol in self._outline.kernels]
 

@@ -15,6 +15,7 @@ from grkernel.compiler.tokens import Macro, Tokens, is_identifier
 _LONGEST_OPERATOR = 32  # tokens in a name such as `operator const Pair<int, int>&`
 
 CLASS_KEYS = ("struct", "class", "union", "enum")
+DEVICE_MARKS = {"__global__", "__device__", "__constant__", "__shared__", "__managed__"}
 
 # Words whose brackets are not a parameter list.
 ATTRIBUTES = frozenset(

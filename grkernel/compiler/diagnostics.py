@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from grkernel.compiler.build import NameExpressionError
 from grkernel.compiler.nvrtc import PROGRAM_NAME
@@ -23,6 +24,9 @@ _DECLARED_IN = {
 }
 _OURS = ("__nv_name_map", APPENDIX, PROGRAM_NAME)
 _ERROR = re.compile(r"(?m)^\S.*?\b(?:error|fatal)\b[^:\n]*: *(.*)")
+_PLACED = re.compile(
+    r"(.*?)\((\d+)\): error[^:\n]*: (?P<problem>.*)(?:\n.*)*?\n  (?P<line>.*)\n  (?P<to>[ \t]*)\^"
+)
 _NOISE = re.compile(
     r"(?m)^(?:Remark: |(?: and )?\d+ (?:catastrophic )?errors?\b|Compilation term).*"
 )
@@ -40,6 +44,38 @@ def _errors(log: str) -> list[str]:
 
 def error_count(log: str) -> int:
     return len(_errors(log))
+
+
+class Complaint(NamedTuple):
+    """An error, and where it points. `file` is empty if it points nowhere."""
+
+    text: str
+    problem: str = ""
+    file: str = ""
+    line: int = 0
+    quoted: str = ""
+    column: int = 0
+
+    def offset_in(self, source: str) -> int | None:
+        """None if that line is not the quoted one, as after a #line."""
+        *before, rest = source.split("\n", self.line - 1)
+        if rest.partition("\n")[0].strip() != self.quoted.strip():
+            return None
+        return sum(map(len, before)) + len(before) + self.column
+
+
+def complaints(log: str) -> list[Complaint]:
+    """The errors, but for those in our own text, which follow from them."""
+    found = []
+    for block in _errors(log):
+        if at := _PLACED.match(block):
+            text = _clipped(readable(block))
+            found.append(
+                Complaint(text, at["problem"], at[1], int(at[2]), at["line"], len(at["to"]))
+            )
+        else:
+            found.append(Complaint(block))
+    return [complaint for complaint in found if complaint.text]
 
 
 def only_names_failed(log: str) -> bool:

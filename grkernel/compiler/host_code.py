@@ -9,17 +9,23 @@ compared without scopes or types, so too much may stay, but never only some of a
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from grkernel.compiler.declarations import CLASS_KEYS, Declaration, declarations, macros_using
+from grkernel.compiler.blanking import Span, blanked
+from grkernel.compiler.declarations import (
+    CLASS_KEYS,
+    DEVICE_MARKS,
+    Declaration,
+    declarations,
+    macros_using,
+)
+from grkernel.compiler.declared_names import NEVER, declared_names, qualifier_of, tag_of
 from grkernel.compiler.includes import Files
 from grkernel.compiler.outline import Outline
 from grkernel.compiler.standard_headers import EVERYTHING, HOST_ONLY
 from grkernel.compiler.tokens import Macro, Tokens, is_identifier
 
-_DEVICE_MARKS = {"__global__", "__device__", "__constant__", "__shared__", "__managed__"}
 _HOST_CALLS = re.compile(
     r"cuda[A-Z]\w+|cu(?!C)[A-Z]\w+|cu(?:blas|fft|sparse|solver|rand|dnn)[A-Z]\w+"
     r"|main|exit|fprintf|s?n?printf_s|sn?printf|puts|putchar|perror|f?scanf|sscanf|fopen|fclose"
@@ -32,7 +38,6 @@ _HOST_TYPES_IN_STD = frozenset("vector string map set list unique_ptr shared_ptr
 _HOST_NAMESPACES = frozenset("thrust cv chrono filesystem this_thread literals".split())
 
 _NOT_A_HOST_VARIABLE = frozenset((*CLASS_KEYS, "typedef", "using", "const", "constexpr", "concept"))
-_NEVER = frozenset(("no such name",))
 
 
 class _Piece(NamedTuple):
@@ -57,16 +62,16 @@ def without_host_code(
     if not has_host_headers and not program.has_host_code():
         return texts
     needed = program.needed(set(re.findall(r"[\w$]+", " ".join(wanted))))
-    spans: dict[str, list[tuple[int, int, str]]] = {}
+    spans: dict[str, list[Span]] = {}
     for piece in program.pieces:
         found = piece.found
         if id(piece) not in needed:
-            spans.setdefault(piece.file, []).append((found.start, found.stop, ""))
+            spans.setdefault(piece.file, []).append(Span(found.start, found.stop, ""))
         elif piece.for_host and found.body is not None:
             # Left as a declaration, so that a call is an error and not a call of another overload.
-            spans.setdefault(piece.file, []).append((found.body, found.stop, ";"))
+            spans.setdefault(piece.file, []).append(Span(found.body, found.stop, ";"))
     for name, blanks in spans.items():
-        texts[name] = _blanked(texts[name], outline.tokens[name], blanks)
+        texts[name] = blanked(texts[name], outline.tokens[name], blanks)
     return texts
 
 
@@ -76,7 +81,7 @@ class _Program:
         self._strict = strict
         self._macros = outline.macros
         self._namespaces = {name for path in outline.namespaces() for name in path.split("::")}
-        self._device_marks = macros_using(self._macros, _DEVICE_MARKS)
+        self._device_marks = macros_using(self._macros, DEVICE_MARKS)
         self._host_marks = macros_using(self._macros, {"__host__"}) - self._device_marks
         outer = {name: _outside_parentheses(macro) for name, macro in self._macros.items()}
         self._not_variables = macros_using(outer, {*_NOT_A_HOST_VARIABLE, "{", "}"})
@@ -157,10 +162,10 @@ class _Program:
             yield self._function(file, tokens, found, owner, on_device)
             return
         members: list[_Piece] = []
-        names = frozenset(() if on_device else _declared_names(tokens, found, set(self._macros)))
+        names = frozenset(() if on_device else declared_names(tokens, found, set(self._macros)))
         if found.body is not None and not {"struct", "class", "union"}.isdisjoint(head):
             end = tokens.closer[found.body]
-            tag = _tag(tokens, found) or min(names, default=None)
+            tag = tag_of(tokens, found) or min(names, default=None)
             words = head + tokens.words[end : found.stop]
             for member in declarations(tokens, self._macros, found.body + 1, end):
                 if member.name is None:  # data stays with its class, or the layout would change
@@ -171,9 +176,9 @@ class _Program:
         is_variable &= bool(names) or not self._macros.keys().isdisjoint(words)
         for_host = not on_device and found.body is None and self._uses_host(words)
         if words[:2] == ["using", "namespace"] or words[0] == "namespace":
-            names = _NEVER if _HOST_NAMESPACES.intersection(words) else frozenset()
+            names = NEVER if _HOST_NAMESPACES.intersection(words) else frozenset()
         elif (self._strict and is_variable) or for_host:
-            names = _NEVER
+            names = NEVER
         yield _Piece(file, found, names, frozenset(words), None, for_host)
         yield from members
 
@@ -184,7 +189,7 @@ class _Program:
         words = tokens.words[found.start : found.stop]
         head = tokens.words[found.start : found.body or found.stop]
         name = tokens.words[found.name]
-        qualifier = _qualifier(tokens, found.name, found.head)
+        qualifier = qualifier_of(tokens, found.name, found.head)
         is_out_of_line = qualifier is not None and qualifier not in self._namespaces
         if owner is None and not on_device and is_out_of_line:
             owner = qualifier
@@ -196,7 +201,7 @@ class _Program:
         if "virtual" in head and not host_only:  # it decides its class's layout
             names = frozenset[str]()
         elif host_only or (for_host and is_out_of_line) or (self._strict and is_plain):
-            names = _NEVER
+            names = NEVER
         elif name == "operator" and is_free:  # needed only with the types that it is for
             names = frozenset(filter(is_identifier, head)) - {"operator", "const", "inline", "bool"}
         elif on_device or name == "operator" or name in self._macros:
@@ -215,72 +220,3 @@ def _outside_parentheses(macro: Macro) -> Macro:
         if depth <= 0:
             words.append(word)
     return macro._replace(words=tuple(words))
-
-
-def _qualifier(tokens: Tokens, name: int, start: int) -> str | None:
-    """The `A` in the definition of `A::f`, `A::~A` or `A<T>::f`."""
-    words = tokens.words
-    index = name - 1 - (words[name - 1] == "~")
-    if index <= start or words[index] != "::":
-        return None
-    depth = 0
-    for word in reversed(words[start:index]):
-        depth += (word == ">") - (word == "<")
-        if not depth and word != "<":
-            return word
-    return None
-
-
-def _outer_words(tokens: Tokens, start: int, stop: int) -> Iterator[tuple[str, str]]:
-    """Each identifier outside brackets and initialisers, with the word after it."""
-    words, index, initialiser = tokens.words, start, False
-    while index < stop:
-        word = words[index]
-        initialiser = word == "=" or (initialiser and word != ",")
-        if is_identifier(word) and not initialiser and index + 1 < stop:
-            yield word, words[index + 1]
-        angles = word == "<" and not initialiser
-        index = tokens.after_angles(index, stop) if angles else tokens.closer.get(index, index) + 1
-
-
-def _tag(tokens: Tokens, found: Declaration) -> str | None:
-    for word, following in _outer_words(tokens, found.head, found.stop):
-        if following in ("{", ":", "<", "final") and word not in CLASS_KEYS:
-            return word
-    return None
-
-
-def _declared_names(tokens: Tokens, found: Declaration, macros: set[str]) -> set[str]:
-    words = tokens.words[found.head : found.stop]
-    if not words or words[0] == "static_assert":
-        return set(_NEVER)
-    outer = _outer_words(tokens, found.head, found.stop)
-    names = {word for word, following in outer if following in (";", ",", "=", "[", "{")}
-    if "enum" in words or ("typedef" in words and found.body is None and "(" in words):
-        names.update(filter(is_identifier, words))  # enumerators; a name inside brackets
-    if found.body is not None and (tag := _tag(tokens, found)):
-        names.add(tag)
-    return set() if names & macros else names - {*CLASS_KEYS, "typedef", "void", "int"}
-
-
-def _blanked(text: str, tokens: Tokens, spans: list[tuple[int, int, str]]) -> str:
-    """The text with spaces for these ranges of tokens. Directives inside them stay."""
-    pieces, position = [], 0
-    for first, stop, replacement in sorted(spans):
-        start, end = tokens.starts[first], tokens.end(stop - 1)
-        if start < position:
-            continue  # a member of a class that is blanked already
-        pieces += [text[position:start], replacement]
-        index = bisect_left(tokens.directives, (start, 0))
-        position = start
-        while index < len(tokens.directives) and tokens.directives[index][0] < end:
-            directive_start, directive_end = tokens.directives[index]
-            pieces += [_spaces(text[position:directive_start]), text[directive_start:directive_end]]
-            position, index = directive_end, index + 1
-        pieces.append(_spaces(text[position:end]))
-        position = end
-    return "".join((*pieces, text[position:]))
-
-
-def _spaces(text: str) -> str:
-    return "\n" * text.count("\n") + " " * len(text.rpartition("\n")[2])

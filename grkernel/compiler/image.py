@@ -19,6 +19,8 @@ class Image:
     # Symbols of the `__device__` and `__constant__` variables that kernels or the host can change.
     variables: tuple[str, ...] = ()
     log: str = ""  # the compiler's warnings
+    # By symbol, the compiler's error for each kernel that launches kernels or calls the runtime.
+    refusals: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

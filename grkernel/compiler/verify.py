@@ -71,6 +71,11 @@ def _names(given: tuple[str | None, ...]) -> list[str]:
 
 
 def to_entry(found: Found, declared: Signature | None) -> Entry:
+    if reason := found.image.refusals.get(found.symbol):
+        raise UnsupportedError(
+            f"kernel {found.name} cannot be built: kernels cannot launch kernels (dynamic "
+            f"parallelism) or call the CUDA runtime here; do that from the host.\n{reason}"
+        )
     mangled = demangle(found.symbol).parameters
     is_certain = mangled is not None and not any(node.contains("dependent") for node in mangled)
     if is_certain and len(mangled or ()) != len(found.slots):
