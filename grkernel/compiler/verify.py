@@ -171,6 +171,8 @@ def _against_slot(said: Type, slot: Slot) -> Type | None:
         return said if said.size == slot.size else SCALARS.get(f"{prefix}{slot.size * 8}")
     if isinstance(said, Pointer):
         hints: tuple[str, ...] = ("pointer", "integer")
+        if said.pointee is None and said.direction == "in":
+            said = Pointer(None)  # grCUDA's programs write through their `const pointer`
     elif said.name in ("float", "double"):
         hints = ("float",)
     else:  # half and the rest are classes in CUDA C++, but not for every producer of PTX
