@@ -11,6 +11,8 @@ from grkernel.compiler import nvrtc
 from grkernel.compiler.source import SourceUnit
 from grkernel.runtime.placement import current
 
+_FIRST_WITH_SUFFIX = {"a": 90, "f": 100}
+
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
     def repeatable(*names: str, metavar: str, help: str) -> None:
@@ -46,7 +48,8 @@ def _architecture(word: str) -> str:
         return nvrtc.supported_target(current().target.replace("compute", "sm"))
     match = re.fullmatch(r"(sm|compute)?_?([0-9]{1,2})\.?([0-9])([af]?)", word.lower())
     known = nvrtc.architectures()
-    if not match or int(match[2] + match[3]) not in known:
-        names = ", ".join(f"sm_{number}" for number in known)
+    number = int(match[2] + match[3]) if match else 0
+    if not match or number not in known or number < _FIRST_WITH_SUFFIX.get(match[4], 0):
+        names = ", ".join(f"sm_{each}" for each in known)
         raise UsageError(f"--arch: NVRTC has no {word!r}; choose from {names}")
-    return f"{match[1] or 'sm'}_{int(match[2] + match[3])}{match[4]}"
+    return f"{match[1] or 'sm'}_{number}{match[4]}"

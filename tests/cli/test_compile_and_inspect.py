@@ -70,6 +70,7 @@ def test_ptx_goes_to_stdout_and_a_template_without_instances_is_named(command):
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
+        ("k.cu --arch sm_80a", 2, "no 'sm_80a'"),
         ("k.cu --arch sm_99", 2, "choose from sm_75"),
         ("k.cu --arch sm_80,sm_90 --cubin", 2, "make a fatbin"),
         ("k.cu --arch compute_80 --cubin", 2, "name sm_80"),
