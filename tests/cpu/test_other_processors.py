@@ -30,7 +30,7 @@ def test_code_compiles_for_aarch64():
     arm = Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
     modules = [support_ir()]
     for writer in map(Writer, range(4)):
-        program = Program(cu.buildkernel(PRELUDE + writer.source).ptx, Heap())
+        program = Program(cu.buildkernel(PRELUDE + writer.source, options="-w").ptx, Heap())
         variant = Variant(writer.name, writer.block, "bounds", (), arm)
         modules.append(translate(program.module.functions[writer.name], program.bodies, variant)[0])
     assert {jit.compile_ir(text, arm)[18] for text in modules} == {ELF_AARCH64}

@@ -119,7 +119,7 @@ class Writer:
         if self.statements_left < 0:
             return ""
         kinds = [self.assignment, self.memory] * 2
-        kinds += [self.strided_loop] * (3 * self.strides)
+        kinds += [self.strided_loop, self.nearly_strided] * (2 * self.strides)
         if together and not self.flat:
             kinds += [self.barrier] + [self.warp] * (2 * self.uses_warps)
         if depth:
@@ -214,6 +214,21 @@ class Writer:
         loop = f"for (; j < end; j += {step}) {body}"
         after = self.pick(["", "d += j;"])
         return f"{{ int j = {start}, end = ({end} + u * 61) % 400; {loop} {after} }}"
+
+    def nearly_strided(self):
+        """An index that counts up with the thread, or stands still, but for a few lanes."""
+        i, n = self.linear(), f"(({self.uniform()} * 37) % 200 + 1)"
+        index = self.pick(
+            [
+                f"{i} % {n}",
+                f"{i} / {n} % {INPUTS}",
+                f"({i} % {n} + g / {n}) & 511",
+                f"(int({i}) < 0 ? 0 : int({i}) > int({n}) ? int({n}) : int({i}))",
+                f"{n} - {i} % {n}",
+            ]
+        )
+        element = self.pick(["in", "((const unsigned char*)in)", "((const unsigned short*)in)"])
+        return f"{self.pick(VARIABLES)} += {element}[{index}] + {element}[({index}) + 2];"
 
     def switch(self, depth):
         cases = "".join(

@@ -33,7 +33,7 @@ class Checks:
         self.context = context
         self.builder = context.builder
         self._clusters: dict[int, _Cluster] = {}
-        self._subscripts = Subscripts(context)
+        self.subscripts = Subscripts(context)
 
     def start_block(self, block: Block) -> None:
         self._clusters = defaultdict(_Cluster)
@@ -53,6 +53,12 @@ class Checks:
         op, members = access.op, self._clusters[id(access.op)].members
         earlier = takewhile(lambda member: member is not op, members)
         return all(abs(member.offset - op.offset) >= CACHE_LINE for member in earlier)
+
+    def separate(self, access: Access) -> None:
+        """Have its next check stand for it alone, as it must on one path of two."""
+        members = self._clusters[id(access.op)].members
+        members[:] = [op for op in members if op is not access.op]
+        self._clusters[id(access.op)] = _Cluster()
 
     def confirm(self, access: Access) -> Value:
         """Fault unless the active lanes are within bounds.
@@ -81,7 +87,7 @@ class Checks:
             return self._check_strided(lowest, highest, span)
         if lowest.unchecked:
             return None
-        doubt = self._subscripts.doubt(lowest, span)
+        doubt = self.subscripts.doubt(lowest, span)
         with builder.when(doubt, unlikely=True) if doubt else nullcontext():
             if lowest.is_regular:
                 misses = ~lowest.fits(address, span)

@@ -43,6 +43,7 @@ class Context:
         self.block = block
         self.mask = mask
         self.active = mask.view(BOOL, self.width)
+        self.prefetcher.start_block()
 
     def lanes_where(self, condition: Value) -> Value:
         """The mask of all lanes, active or not, in which a predicate holds."""

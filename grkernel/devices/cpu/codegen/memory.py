@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from grkernel.devices.cpu.codegen import local
 from grkernel.devices.cpu.codegen.access import Access
@@ -49,9 +50,14 @@ def emit_load(checks: Checks, regions: Regions, op: Instruction) -> None:
     if len(op.outputs) != count:
         raise Refusal.of(op)
     with _ordered(context, op):
-        values = _load_parameter(context, op) or _load(
-            checks, Access(context, regions, op, Use.READ, count)
-        )
+        values = _load_parameter(context, op)
+        if values is None:
+            access = Access(context, regions, op, Use.READ, count)
+            if access.space == "local":
+                values = local.load(access)
+            else:
+                context.hooks.access(access)
+                values = _as_guessed(checks, access, partial(_load, checks))
     for output, value in zip(op.outputs, values, strict=True):
         context.registers.write(output, value)
 
@@ -67,7 +73,8 @@ def emit_store(checks: Checks, regions: Regions, op: Instruction) -> None:
         if access.space == "local":
             local.store(access, values)
         else:
-            _store(checks, access, values)
+            context.hooks.access(access, partial(_lane_by_lane, access, values))
+            _as_guessed(checks, access, partial(_store, checks, values))
 
 
 def _load_parameter(context: Context, op: Instruction) -> list[Value] | None:
@@ -97,11 +104,26 @@ class _Footprint:
         self.positions = [place * self.apart for place in order]  # of each lane's first element
 
 
+def _as_guessed(
+    checks: Checks, access: Access, emit: Callable[[Access], list[Value]]
+) -> list[Value]:
+    """Where a gather probably has a stride, test for that, and emit the access both ways."""
+    guessed = checks.subscripts.guess(access)
+    if not guessed or access.context.rules.traces.may_be_local(access.op):
+        return emit(access)
+    if not (_Footprint(guessed).dense or guessed.address.shape.is_uniform):
+        return emit(access)
+
+    def alone(version: Access) -> list[Value]:
+        checks.separate(version)
+        return [value.spread(access.context.width) for value in emit(version)]
+
+    is_right = checks.subscripts.confirm(guessed)
+    return access.builder.choose(is_right, lambda: alone(guessed), lambda: alone(access))
+
+
 def _load(checks: Checks, access: Access) -> list[Value]:
-    if access.space == "local":
-        return local.load(access)
     context, builder, type = access.context, access.builder, access.type
-    context.hooks.access(access)
     footprint = _Footprint(access)
 
     def slowly() -> list[Value]:
@@ -128,16 +150,17 @@ def _load(checks: Checks, access: Access) -> list[Value]:
     return directly(checks.confirm(access), masked=True)
 
 
-def _store(checks: Checks, access: Access, values: list[Value]) -> None:
+def _lane_by_lane(access: Access, values: list[Value]) -> Value:
+    length = access.context.width * access.count
+    return _interleave(values, list(range(0, length, access.count)), length)
+
+
+def _store(checks: Checks, values: list[Value], access: Access) -> list[Value]:
     context, builder, width = access.context, access.builder, access.context.width
     footprint = _Footprint(access)
 
-    def lane_by_lane() -> Value:
-        length = width * access.count
-        return _interleave(values, list(range(0, length, access.count)), length)
-
     def slowly() -> list[Value]:
-        builder.store(context.spaces.field("data"), lane_by_lane())
+        builder.store(context.spaces.field("data"), _lane_by_lane(access, values))
         access.call_slow_path("transfer")
         return []
 
@@ -155,11 +178,9 @@ def _store(checks: Checks, access: Access, values: list[Value]) -> None:
             _scatter(access, _of_each_lane(access, address), values)
         return []
 
-    context.hooks.access(access, lane_by_lane)
     if context.rules.traces.may_be_local(access.op):
-        _either(access, slowly, directly)
-    else:
-        directly(checks.confirm(access))
+        return _either(access, slowly, directly)
+    return directly(checks.confirm(access))
 
 
 def _of_each_lane(access: Access, address: Value) -> Value:

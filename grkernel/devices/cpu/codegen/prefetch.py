@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from grkernel.devices.cpu.codegen.context import Context
 
 _BYTES_AHEAD = 2048
+_BYTES_AHEAD_IN_LOOPS = 16384  # an iteration may skip over the parts of the block's other groups
 _STEPS_PER_TURN = 4  # that a group takes through a grid-stride loop, before the next group does
 
 
@@ -25,6 +26,8 @@ class _GridStride(NamedTuple):
 class Prefetcher:
     def __init__(self, context: Context) -> None:
         self.context = context
+        self._in_loops = {block for loop in context.frontiers.loops for block in loop.blocks}
+        self._step: Value | None = None
         self._strides: dict[Block, _GridStride] = {}
         shapes = context.rules.shapes
         for loop in context.frontiers.loops:
@@ -42,12 +45,19 @@ class Prefetcher:
         grid = self._strides.get(self.context.block)
         return max(_STEPS_PER_TURN // (grid.steps_per_iteration if grid else 1), 1)
 
+    def start_block(self) -> None:
+        """A register is loaded once for a block, so that may not happen on a side path."""
+        grid = self._strides.get(self.context.block)
+        self._step = self.context.registers.read(grid.step, grid.step.type) if grid else None
+
     def emit(self, start: Value, size: int, lane_stride: int) -> None:
         """For a group's access of `size` bytes."""
         builder, grid = self.context.builder, self._strides.get(self.context.block)
-        ahead = builder.constant(S64, _BYTES_AHEAD)
-        if grid and self.context.groups.merged == 1:  # what follows in memory is another block's
-            step = self.context.registers.read(grid.step, grid.step.type).signed.to(S64)
+        skips = self.context.block in self._in_loops and not grid
+        ahead = builder.constant(S64, _BYTES_AHEAD_IN_LOOPS if skips else _BYTES_AHEAD)
+        # In a grid-stride loop, what follows in memory is another block's.
+        if grid and self._step and self.context.groups.merged == 1:
+            step = self._step.signed.to(S64)
             ahead = step * (_STEPS_PER_TURN * lane_stride // grid.lane_stride)
         read_into_all_caches = [builder.constant(U32, flag) for flag in (0, 3, 1)]
         for offset in range(0, size, CACHE_LINE):

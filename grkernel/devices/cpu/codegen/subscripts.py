@@ -1,17 +1,34 @@
-"""A cheaper bounds test for `parameter[index]`, which compares the index and not the address."""
+"""Shortcuts for addresses that differ between lanes in a way that is not known beforehand.
+
+Where an address is `base[index]`, they work on the 32-bit index and not on the 64-bit address.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
+from copy import copy
+from functools import cached_property
+from typing import NamedTuple
 
 from grkernel.devices.cpu.codegen.access import Access
 from grkernel.devices.cpu.codegen.context import Context
-from grkernel.devices.cpu.codegen.values import U32, Value
+from grkernel.devices.cpu.codegen.regions import SHORT_SPACES
+from grkernel.devices.cpu.codegen.registers import Held
+from grkernel.devices.cpu.codegen.values import S64, U32, U64, Value
+from grkernel.devices.cpu.passes.guess_strides import Guesses
+from grkernel.devices.cpu.passes.shape import Shape
 from grkernel.devices.cpu.ptx.syntax import Immediate, Instruction, Operand
 from grkernel.devices.cpu.variant import PointerParameter
 
 _WIDENING = ("mul.wide.s32", "mul.wide.u32")
 _SAME_ADDRESS = ("mov.u64", "mov.b64", "cvta.to.global.u64")
+
+
+class _Parts(NamedTuple):
+    base: Operand  # uniform
+    subscript: Operand
+    type: str
+    factor: int
 
 
 class Subscripts:
@@ -31,30 +48,68 @@ class Subscripts:
                 if assignments[variable] == 1 and value in self._parameters:
                     self._parameters.add(variable)
 
-    def doubt(self, access: Access, span: int) -> Value | None:
-        """Whether any lane may be out of bounds. None if this test does not apply."""
-        context, region = self.context, access.region
-        if not isinstance(region, PointerParameter) or not (parts := self._parts(access)):
+    @cached_property
+    def _guesses(self) -> Guesses:
+        return Guesses(self.context.frontiers)
+
+    def guess(self, access: Access) -> Access | None:
+        """The same access with the stride that it probably has; `confirm` gives its address."""
+        if not access.address.shape.is_varying:
             return None
-        index, step = parts
+        stride = self._guesses.stride(access.op.inputs[0])
+        if stride is None or abs(stride) >> 24:
+            return None
+        guessed = copy(access)
+        guessed.address = Held(access.address.value, Shape(stride))
+        return guessed
+
+    def confirm(self, guessed: Access) -> Value:
+        """Whether the guess is right for every active lane."""
+        context, op, stride = self.context, guessed.op, guessed.address.shape.stride or 0
+        parts = self._parts(op)
+        if parts and stride >= 0 and not stride % parts.factor:
+            actual = context.registers.vector(parts.subscript, parts.type)
+            first, step = actual.lane(0), stride // parts.factor
+            start = context.registers.read(parts.base, "u64") + op.offset
+            start += (first.to(S64 if parts.type == "s32" else U64) * parts.factor).unsigned
+            may_wrap = first.unsigned & 2**31 - 1 >= 2**31 - max(step * context.width, 1)
+        else:
+            actual = guessed.address.value
+            start = first = actual.lane(0)
+            step, may_wrap = stride, None
+        guessed.address = guessed.address._replace(value=start)
+        expected = context.registers.expand(Held(first, Shape(step)))
+        is_right = (context.mask & context.lanes_where(actual.ne(expected))).eq(0)
+        return is_right & ~may_wrap if may_wrap else is_right
+
+    def doubt(self, access: Access, span: int) -> Value | None:
+        """Whether any lane may be out of bounds. None unless the base is a parameter."""
+        context, region, parts = self.context, access.region, self._parts(access.op)
+        if not (isinstance(region, PointerParameter) and parts and parts.base in self._parameters):
+            return None
+        step, misalignment = divmod(parts.factor, access.size)
+        if misalignment:
+            return None
         bounds = access.regions.bounds(region, access.use, access.size, span)
         with context.builder.in_prologue():
             start = context.spaces.pointer_and_extent(region)[0] + access.op.offset
             ahead = bounds.places.apply("usub.sat", bounds.place_of(start))
             end = (ahead / step).min(2**31).to(U32)  # so a negative index is in doubt
-        outside = context.registers.read(index, "u32") >= end
+        outside = context.registers.read(parts.subscript, "u32") >= end
         return (context.mask & context.lanes_where(outside)).ne(0) if outside.lanes else outside
 
-    def _parts(self, access: Access) -> tuple[Operand, int] | None:
-        """The index, and the accesses that fit in one step of it."""
-        total = self._sources.get(access.op.inputs[0])
-        if not total or total.mnemonic != "add.s64":
+    def _parts(self, op: Instruction) -> _Parts | None:
+        total = self._sources.get(op.inputs[0])
+        if (
+            not total
+            or total.mnemonic != "add.s64"
+            or self.context.rules.traces.space(op) in SHORT_SPACES
+        ):
             return None
         for base, distance in (total.inputs, total.inputs[::-1]):
             product = self._sources.get(distance)
-            if product and product.mnemonic in _WIDENING and base in self._parameters:
+            if product and product.mnemonic in _WIDENING and self.context.rules.is_uniform(base):
                 index, factor = product.inputs
                 if isinstance(factor, Immediate) and 0 < factor.value < 2**31:
-                    step, rest = divmod(factor.value, access.size)
-                    return None if rest else (index, step)
+                    return _Parts(base, index, product.types[0], factor.value)
         return None

@@ -1,0 +1,45 @@
+"""Indices that count up with the thread, or stand still, in most warps but not in all."""
+
+import numpy as np
+import pytest
+
+import grkernel as cu
+
+COUNT = 1000
+I = np.arange(COUNT)  # noqa: E741
+INDICES = {
+    "i % n": lambda n: I % n,
+    "i / n": lambda n: I // n,
+    "n - 1 - i % n": lambda n: n - 1 - I % n,
+    "i / 100 * n % 500 + i % 100": lambda n: I // 100 * n % 500 + I % 100,
+    "min(max(i - 40, 0), n)": lambda n: np.clip(I - 40, 0, n),
+    "2 * (i & 255) + n % 2": lambda n: 2 * (I & 255) + n % 2,
+}
+
+
+@pytest.mark.parametrize("index", INDICES)
+def test_loads_and_stores(index):
+    kernel = cu.buildkernel(f"""
+        __global__ void k(const int* x, int* loaded, short* marks, int count, int n) {{
+          __shared__ int s[{COUNT}];
+          for (int j = threadIdx.x; j < count; j += blockDim.x) s[j] = 3 * x[j];
+          __syncthreads();
+          int i = blockIdx.x * blockDim.x + threadIdx.x;
+          if (i < count && i % 7) loaded[i] = x[{index}] + s[{index}], marks[{index}] = 1;
+        }}""")
+    x = np.random.default_rng(0).integers(1, 1000, COUNT, np.int32)
+    for n in 1, 31, 32, 100, 999:
+        loaded, marks, chosen = np.zeros_like(x), np.zeros(COUNT, np.int16), INDICES[index](n)
+        kernel(11, 96)(x, loaded, marks, COUNT, n)
+        np.testing.assert_array_equal(loaded, np.where(I % 7, 4 * x[chosen], 0))
+        np.testing.assert_array_equal(marks, np.isin(I, chosen[I % 7 > 0]))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("n", [1000, 51])
+def test_each_path_is_checked(n):
+    kernel = cu.buildkernel(
+        "__global__ void k(const int* x, int* y, int n) { y[threadIdx.x] = x[threadIdx.x % n]; }"
+    )
+    with pytest.raises(cu.KernelFault, match=r"thread \(50, 0, 0\): index 50 of"):
+        kernel(1, 64)(np.zeros(50, np.int32), np.zeros(64, np.int32), n)
