@@ -4,7 +4,17 @@ import sys
 import tempfile
 
 import grkernel as cu
-from benchmarks import elements, hosts, kernels, launches, memory, report, startup, translation
+from benchmarks import (
+    blas,
+    elements,
+    hosts,
+    kernels,
+    launches,
+    memory,
+    report,
+    startup,
+    translation,
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Measure the CPU device.")
 parser.add_argument("--pocl-python", default=".pocl/bin/python", help="a Python with PoCL")
@@ -16,6 +26,7 @@ parts = {
     "translation": lambda: translation.run(options.rounds),
     "launches": launches.run,
     "elements": elements.run,
+    "blas": blas.run,
     "startup": startup.run,
     "hosts": hosts.run,
 }

@@ -20,12 +20,14 @@ from grkernel.runtime.checking import check
 from grkernel.runtime.creation import array
 from grkernel.runtime.kernel import Kernel
 from grkernel.runtime.module import Module
-from grkernel.runtime.placement import device, getdevices, synchronize
+from grkernel.runtime.placement import device, getdevice, getdevices, synchronize
 
 if _typing.TYPE_CHECKING:
     # `eval` and `map` are not in `__all__`, or a star import would hide Python's own.
+    from grkernel.blas import BLAS
     from grkernel.grcuda.binding import bindall
     from grkernel.grcuda.evaluation import eval as eval
+    from grkernel.grcuda.host_functions import bind
     from grkernel.grcuda.mapping import Map
     from grkernel.grcuda.mapping import map as map
     from grkernel.grcuda.options import getoptions
@@ -39,6 +41,7 @@ from grkernel.runtime.texture import Texture
 __version__ = "0.1.0"
 
 __all__ = [
+    "BLAS",
     "ArgumentError",
     "CompileError",
     "DeviceArray",
@@ -57,6 +60,7 @@ __all__ = [
     "UnsupportedError",
     "array",
     "benchmark",
+    "bind",
     "bindall",
     "bindkernel",
     "buildkernel",
@@ -65,6 +69,7 @@ __all__ = [
     "check",
     "device",
     "from_dlpack",
+    "getdevice",
     "getdevices",
     "getoptions",
     "profile",

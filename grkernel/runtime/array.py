@@ -354,6 +354,20 @@ class DeviceArray(Arithmetic):
             region.fill(host_values(self), is_new=True)
         return DeviceArray._over(region, is_view=False)
 
+    def copyFrom(self, source: Any, count: int | None = None) -> DeviceArray:
+        """Fill the first `count` elements, or all, from an address, an array or a sequence."""
+        from grkernel.runtime.exchange import copy_from
+
+        copy_from(self, source, count)
+        return self
+
+    def copyTo(self, target: Any, count: int | None = None) -> DeviceArray:
+        """Copy the first `count` elements, or all, to an address, an array or a list."""
+        from grkernel.runtime.exchange import copy_to
+
+        copy_to(self, target, count)
+        return self
+
     def __copy__(self) -> DeviceArray:
         return self.copy()
 
