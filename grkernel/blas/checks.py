@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,11 @@ from grkernel.runtime.wording import count, describe
 
 _INT = np.dtype(np.int32)
 _OP_LETTERS = {"N": 0, "T": 1, "C": 2}
+# What may hold complex numbers: real ones, and the vectors float2 and double2.
+_AS_PAIRS: dict[DType, tuple[DType, DType]] = {
+    np.dtype(whole): (np.dtype(part), np.dtype([("x", part), ("y", part)]))
+    for whole, part in (("c8", "f4"), ("c16", "f8"))
+}
 
 
 class CheckedCall:
@@ -30,31 +34,27 @@ class CheckedCall:
         self.integers: dict[str, int] = {}
         self.numbers: dict[str, Array] = {}  # the factors that are not arrays
         self.arrays: dict[str, DeviceArray | Array] = {}
-        for name, value in arguments.items():
-            with self._blaming(name):
+        self._blamed = ""  # the parameter that is being checked
+        try:
+            for name, value in arguments.items():
+                self._blamed = name
                 self._take(name, value)
-        self._used = {name: self._elements(1, 1) for name in FACTORS if name in self.arrays}
-        self._used |= getattr(self, f"_used_by_{routine}")()
-        for name, used in self._used.items():
-            with self._blaming(name):
+            self._used = {name: self._elements(1, 1) for name in FACTORS if name in self.arrays}
+            self._used |= getattr(self, f"_used_by_{routine}")()
+            for name, used in self._used.items():
+                self._blamed = name
                 self._require_inside(name, used)
                 self._require_apart(name, used)
+        except Misfit as misfit:
+            call, names = f"cublas{LETTERS[dtype.name]}{routine}", PARAMETERS[routine]
+            raise ArgumentError(
+                f"{call}: argument {names.index(self._blamed) + 1} ({self._blamed}): {misfit}"
+                f"\n    {call}({', '.join(names)})"
+            ) from None
 
     @property
     def is_empty(self) -> bool:
         return 0 in (self.integers.get("m"), self.integers["n"])
-
-    @contextmanager
-    def _blaming(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except Misfit as misfit:
-            names = PARAMETERS[self._routine]
-            call = f"cublas{LETTERS[self._dtype.name]}{self._routine}"
-            raise ArgumentError(
-                f"{call}: argument {names.index(name) + 1} ({name}): {misfit}"
-                f"\n    {call}({', '.join(names)})"
-            ) from None
 
     def _take(self, name: str, value: Any) -> None:
         is_array = isinstance(value, DeviceArray) or (isinstance(value, np.ndarray) and value.ndim)
@@ -89,9 +89,9 @@ class CheckedCall:
 
     def _vector(self, length: int, increment: str, may_repeat: bool = False) -> Layout:
         """With a negative increment BLAS uses the same elements, from last to first."""
-        with self._blaming(increment):
-            if not (self.integers[increment] or may_repeat):
-                raise Misfit("the increment cannot be 0; use 1 for consecutive elements")
+        if not (self.integers[increment] or may_repeat):
+            self._blamed = increment
+            raise Misfit("the increment cannot be 0; use 1 for consecutive elements")
         return self._elements(length, abs(self.integers[increment]))
 
     def _elements(self, length: int, step: int) -> Layout:
@@ -100,17 +100,17 @@ class CheckedCall:
 
     def _matrix(self, rows: int, columns: int, leading: str) -> Layout:
         size, step = self._dtype.itemsize, self.integers[leading]
-        with self._blaming(leading):
-            if step < max(rows, 1):
-                raise Misfit(
-                    f"expected at least {max(rows, 1)}, got {step}: the matrix is column-major, "
-                    f"and is stored with {count(rows, 'row')}"
-                )
+        if step < max(rows, 1):
+            self._blamed = leading
+            raise Misfit(
+                f"expected at least {max(rows, 1)}, got {step}: the matrix is column-major, and "
+                f"is stored with {count(rows, 'row')}"
+            )
         return Layout((rows, columns), (size, step * size), 0, size)
 
     def _require_inside(self, name: str, used: Layout) -> None:
         array, size = self.arrays[name], self._dtype.itemsize
-        if isinstance(array, DeviceArray) and not _is_dense(array._region.layout):
+        if isinstance(array, DeviceArray) and not _is_dense(array):
             if used.size and not _is_part_of(used, array._region.layout):
                 raise Misfit(
                     f"the call uses {_in_words(used)}, which the strided view with "
@@ -157,10 +157,8 @@ def _checked_array(value: Any, dtype: DType, is_written: bool) -> DeviceArray | 
     if not isinstance(value, (DeviceArray, np.ndarray)):
         maker = "from_dlpack(x)" if hasattr(value, "__dlpack__") else "array(data, dtype)"
         raise Misfit(f"expected an array, got {describe(value)}; make one with grkernel.{maker}")
-    part = np.finfo(dtype).dtype
-    pair = np.dtype([("x", part), ("y", part)]) if dtype.kind == "c" else part
-    if value.dtype not in (dtype, part, pair):
-        pairs = f", or of {part} in pairs" if dtype.kind == "c" else ""
+    if value.dtype != dtype and value.dtype not in _AS_PAIRS.get(dtype, ()):
+        pairs = f", or of {_AS_PAIRS[dtype][0]} in pairs" if dtype in _AS_PAIRS else ""
         raise Misfit(
             f"expected an array of {dtype}{pairs}, got one of {value.dtype}; convert it with "
             f".astype({dtype.name!r}), or call the routine for its type"
@@ -177,8 +175,8 @@ def _checked_array(value: Any, dtype: DType, is_written: bool) -> DeviceArray | 
     return value
 
 
-def _is_dense(layout: Layout) -> bool:
-    return layout.is_dense("C") or layout.is_dense("F")
+def _is_dense(array: DeviceArray) -> bool:
+    return array._dense_type is not None or any(map(array._region.layout.is_dense, ("C", "F")))
 
 
 def _is_part_of(used: Layout, view: Layout) -> bool:

@@ -18,6 +18,8 @@ _MOST_WORK: Any = 100_000  # The exact answer can take exponential time.
 
 def share_elements(first: Part, second: Part) -> bool:
     """Blocks of one matrix interleave without sharing any, so their ranges alone cannot tell."""
+    if not may_share(first[0], second[0]):
+        return False
     layouts = [
         layout._replace(offset=_address(array) + layout.offset) for array, layout in (first, second)
     ]
@@ -29,6 +31,16 @@ def share_elements(first: Part, second: Part) -> bool:
         return bool(np.shares_memory(one, other, max_work=_MOST_WORK))
     except np.exceptions.TooHardError:
         return True
+
+
+def may_share(first: DeviceArray | Array, second: DeviceArray | Array) -> bool:
+    """The quick test, which settles most cases."""
+    if not (isinstance(first, DeviceArray) and isinstance(second, DeviceArray)):
+        return True
+    one, other = first._storage, second._storage
+    return (
+        one is other or (one.escaped and other.escaped) or (one.is_variable and other.is_variable)
+    )
 
 
 def whole(array: DeviceArray) -> Part:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from grkernel.blas.overlap import share_elements, whole
+from grkernel.blas.overlap import may_share, share_elements, whole
 from grkernel.blas.repacking import repack
 from grkernel.errors import ArgumentError, UnsupportedError
 from grkernel.runtime.allocation import allocate
@@ -74,10 +74,10 @@ def matmul(a: DeviceArray, b: DeviceArray, out: DeviceArray | None = None) -> De
 
 
 def _check(device: Device, shape: Shape, arrays: list[DeviceArray]) -> None:
-    dtype = arrays[0].dtype
+    dtype, is_known = arrays[0].dtype, arrays[0]._region.element.name in _TYPES
     for each in arrays:
         _ = each._storage.memory  # It raises if the array has been freed.
-        if each.dtype != dtype or dtype.name not in _TYPES:
+        if each.dtype != dtype or not is_known:
             got = ", ".join(str(array.dtype) for array in arrays)
             raise ArgumentError(f"matmul: expected arrays of one floating-point type, got {got}")
     for out in arrays[2:]:
@@ -100,14 +100,14 @@ def _plan(device: Device, arrays: Mapping[str, Any]) -> Plan:
     layouts = {name: _broadcast(each._region.layout, batch) for name, each in arrays.items()}
 
     def prepare(addresses: dict[str, int]) -> Code:
-        placed = (layout._replace(offset=addresses[name]) for name, layout in layouts.items())
+        placed = (Layout(*x[:2], addresses[name], x.itemsize) for name, x in layouts.items())
         return blas.matmul(dtype, *placed)
 
     return Plan({name: Operand(each, name == "out") for name, each in arrays.items()}, prepare)
 
 
 def _is_apart(out: DeviceArray, *operands: DeviceArray) -> bool:
-    return not any(share_elements(whole(out), whole(each)) for each in operands)
+    return not any(may_share(out, x) and share_elements(whole(out), whole(x)) for x in operands)
 
 
 def _new(device: Device, like: DeviceArray, shape: Shape) -> DeviceArray:

@@ -45,6 +45,9 @@ def resident(device: Device, operands: Sequence[Operand]) -> Iterator[list[Resid
             places[at] = in_place(operands[at])  # No lock is then held while the host computes.
         else:
             arrays[at] = array
+    if len(places) == len(operands):
+        yield list(places.values())
+        return
     with ExitStack() as stack:
         for lock in sorted({array._storage.lock for array in arrays.values()}, key=id):
             stack.enter_context(lock)

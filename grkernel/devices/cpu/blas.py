@@ -28,7 +28,7 @@ _NUMPY_CORES = ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath")
 
 class HostBlas(Blas):
     def routine(self, name: str, dtype: DType, arguments: Mapping[str, int | Array]) -> Code:
-        function = _cblas(LETTERS[dtype.name].lower() + name)
+        function = _cblas(name, dtype)
         layout = () if name == "axpy" else (_COLUMN_MAJOR,)
         values = [_converted(*each, dtype) for each in arguments.items()]
 
@@ -43,7 +43,7 @@ class HostBlas(Blas):
 
         def run(stream: int | None) -> None:
             with np.errstate(all="ignore"):  # No device reports an overflow.
-                if dtype.name in LETTERS:
+                if dtype.itemsize > 2:
                     np.matmul(left, right, out=result)
                 else:
                     result[...] = np.matmul(_widened(left), _widened(right))
@@ -55,7 +55,8 @@ HOST_BLAS = HostBlas()
 
 
 @cache
-def _cblas(name: str) -> Callable[..., object]:
+def _cblas(routine: str, dtype: DType) -> Callable[..., object]:
+    name = LETTERS[dtype.name].lower() + routine
     files = (getattr(sys.modules.get(each), "__file__", None) for each in _NUMPY_CORES)
     # A lookup in a library goes on to the libraries that it needs.
     library = ctypes.CDLL(next(file for file in files if file and not file.endswith(".py")))
@@ -84,7 +85,7 @@ def _converted(name: str, value: int | Array, dtype: DType) -> object:
 def _view(layout: Layout, dtype: DType) -> Array:
     start, stop = layout.span()
     data = np.asarray(HostBytes(start, stop - start, False, None))
-    return layout._replace(offset=layout.offset - start).over(data, dtype)
+    return np.ndarray(layout.shape, dtype, data, layout.offset - start, layout.strides)
 
 
 def _widened(matrices: Array) -> Array:
