@@ -279,9 +279,8 @@ class Device(ABC):
         """Run another library's code, in program order with the work that uses its spans."""
         step.run()
 
-    def hand_over(self, spans: Sequence[Span]) -> None:
+    def hand_over(self, spans: Sequence[Span]) -> None:  # noqa: B027
         """Get memory ready for code that may use it on any stream. `synchronize` takes it back."""
-        self.synchronize()
 
     def blas(self) -> Blas:
         raise UnsupportedError(f"{self.name} has no BLAS")

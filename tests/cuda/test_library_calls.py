@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -79,7 +80,7 @@ def test_a_call_on_another_librarys_stream_is_waited_for_after_that_stream_has_g
     x, y = cu.array([1.0]), cu.array([2.0])
     other_library.use_gpu()
     handle = other_library.side_stream()
-    with cu.Stream(driver.CUstream(int(handle))):
+    with cu.Stream(SimpleNamespace(cuda_stream=int(handle))):
         BLAS.cublasDaxpy(1, 3, x, 1, y, 1)
     other_library.checked(driver.cuStreamDestroy(handle))
     assert y[0] == 5

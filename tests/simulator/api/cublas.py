@@ -1,10 +1,10 @@
 """A stand-in for cuBLAS, from `cublas_api.h` and its manual. Its work is queued on a stream."""
 
 import ctypes
+import importlib
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 
 from tests.simulator.entry_points import entry_point
@@ -19,7 +19,7 @@ LETTERS = {"S": np.float32, "D": np.float64, "C": np.complex64, "Z": np.complex1
 # (cudaDataType, cublasComputeType_t): the type of the elements, and that of the factors
 COMBINATIONS = {
     (2, 68): (np.float16, np.float32),
-    (14, 68): (ml_dtypes.bfloat16, np.float32),
+    (14, 68): ("bfloat16", np.float32),
     (0, 68): (np.float32, np.float32),
     (1, 70): (np.float64, np.float64),
     (4, 68): (np.complex64, np.complex64),
@@ -114,7 +114,9 @@ def gemm_strided_batched(handle, op_a, op_b, m, n, k, alpha, *rest):
     a, b, beta, c, (count, compute, algorithm) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
     require(a[1] == b[1] == c[1] and (a[1], compute) in COMBINATIONS, NOT_SUPPORTED)
     dtype, wide = COMBINATIONS[a[1], compute]
-    require(dtype is not ml_dtypes.bfloat16 or handle.context.architecture >= 80, NOT_SUPPORTED)
+    if dtype == "bfloat16":
+        require(handle.context.architecture >= 80, NOT_SUPPORTED)
+        dtype = importlib.import_module("ml_dtypes").bfloat16  # Every process would pay for it.
     require(algorithm == -1 and count >= 0, INVALID_VALUE)
     if count > 1 and c[3] < (n - 1) * c[2] + m:
         report_violation("the results of a batch overlap")
