@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -41,7 +42,14 @@ class Record:
 
     @property
     def _place(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}" if self.file else ""
+        return f"{_short_name(self.file)}:{self.line}" if self.file else ""
+
+
+def _short_name(file: str) -> str:
+    """A notebook's cell runs under the name of a temporary file, which tells its user nothing."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    cell = shell and shell.compile.format_code_name(file)
+    return str(cell[1]) if cell else os.path.basename(file)
 
 
 @dataclass(slots=True)

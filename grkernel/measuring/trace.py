@@ -16,7 +16,7 @@ _HOST = 1
 
 
 def trace(records: Sequence[Record], zero: float) -> dict[str, Any]:
-    return {"displayTimeUnit": "ns", "traceEvents": list(_events(records, zero))}
+    return {"traceEvents": list(_events(records, zero))}
 
 
 def _events(records: Sequence[Record], zero: float) -> Iterator[Event]:

@@ -176,6 +176,20 @@ def test_names_stay_text(module):
     assert "&lt;script&gt;" in profile._repr_html_()
 
 
+@pytest.mark.cpu_only
+def test_a_notebooks_line_is_named_by_its_cell(run_python):
+    pytest.importorskip("IPython")
+    result = run_python(
+        """
+        from IPython.core.interactiveshell import InteractiveShell
+        cell = "import grkernel as cu\\nwith cu.profile() as p: cu.DeviceArray('int', 1)\\nprint(p)"
+        InteractiveShell.instance().run_cell(cell, store_history=True)
+    """,
+        {"IPYTHONDIR": "."},
+    )
+    assert "In[1]:2" in result.stdout, result.stderr
+
+
 def test_a_fault_is_raised_and_the_profile_stays_readable(run_python):
     result = run_python("""
         import grkernel as cu
