@@ -63,9 +63,33 @@ class Layout(NamedTuple):
             step *= self.shape[axis]
         return True
 
+    def is_aligned(self) -> bool:
+        """Whether every element lies a whole number of elements into the storage."""
+        return not any(distance % self.itemsize for distance in (self.offset, *self.strides))
+
     def over(self, data: Bytes, dtype: np.dtype[Any]) -> npt.NDArray[Any]:
         """The elements, as a view of the storage's bytes."""
         return np.ndarray(self.shape, dtype, data, self.offset, self.strides)
+
+    def transposed(self, axes: tuple[int, ...]) -> Layout:
+        shape, strides = (tuple(each[axis] for axis in axes) for each in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
+    def reshaped(self, shape: Shape) -> Layout | None:
+        """The same elements in C order, or None if no strides reach them."""
+        if self.is_dense("C"):
+            return Layout.dense(shape, self.itemsize, "C")._replace(offset=self.offset)
+        axes = [each for each in zip(self.shape, self.strides, strict=True) if each[0] > 1]
+        strides, left, step = [], 1, self.itemsize  # `left` evenly spaced elements are not placed
+        for extent in reversed(shape):
+            while left % extent:
+                more, stride = axes.pop()
+                if left > 1 and stride != left * step:
+                    return None
+                left, step = left * more, step if left > 1 else stride
+            strides.append(step)
+            left, step = left // extent, step * extent
+        return self._replace(shape=shape, strides=tuple(reversed(strides)))
 
     def select(self, key: object) -> tuple[Layout, bool]:
         """NumPy's basic indexing. The flag says that `key` names one element, and not a view."""

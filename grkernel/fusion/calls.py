@@ -1,0 +1,29 @@
+"""Nodes for work that is not generated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from grkernel.fusion.graph import Call, Input, Node, Result, copied
+from grkernel.fusion.lazy_array import LazyArray
+from grkernel.runtime.layout import Layout
+
+
+def called(call: Call, operands: Sequence[LazyArray]) -> tuple[LazyArray, ...]:
+    node = Node(call, tuple(_contiguous(each._node) for each in operands), (), np.dtype(bool))
+    return tuple(
+        LazyArray(Node(Result(at), (node,), *output)) for at, output in enumerate(call.outputs)
+    )
+
+
+def _contiguous(node: Node) -> Node:
+    """All that the graph itself stores for a call is in C order; an input may not be."""
+    if not isinstance(node.operation, Input):
+        return node
+    return (
+        node
+        if Layout(node.shape, node.operation.spread.strides, 0, 1).is_dense("C")
+        else copied(node)
+    )

@@ -1,0 +1,97 @@
+"""Nodes for numbers, and for casts between types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from grkernel.fusion.codegen.library import type_name
+from grkernel.fusion.errors import UntraceableError
+from grkernel.fusion.graph import Constant, Map, Node
+from grkernel.fusion.scalars import converted
+from grkernel.fusion.tracing import Traced
+from grkernel.runtime.elements import DType, element_type, kind_of
+
+FLOAT = np.dtype(np.float32)
+
+
+def number_type(spec: Any, where: str) -> DType:
+    element = element_type(spec, where)
+    if element.dtype.names:
+        raise UntraceableError(f"{where}: there is no arithmetic on elements of {element.name}")
+    return element.dtype
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
+
+
+def working_type(dtype: DType) -> DType:
+    """As in NumPy, an operation on half or bfloat16 is done in float, and then rounded."""
+    return FLOAT if is_half(dtype) else dtype
+
+
+def part_type(dtype: DType) -> DType:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def constant(number: Any, dtype: DType) -> Node:
+    if type(number) is Traced:
+        return Node(Constant(number.position, number.position, number.trace), (), (), dtype)
+    value = converted(number, dtype)
+    return Node(Constant(value.tobytes(), value), (), (), dtype)
+
+
+def mapped(name: str, template: str, dtype: DType, *operands: Node) -> Node:
+    return Node(Map(name, template), operands, operands[0].shape, dtype)
+
+
+def real_part(node: Node) -> Node:
+    return mapped("real", "{0}.x", part_type(node.dtype), node)
+
+
+def imaginary_part(node: Node) -> Node:
+    return mapped("imag", "{0}.y", part_type(node.dtype), node)
+
+
+def from_parts(real: Node, imaginary: Node) -> Node:
+    dtype = np.dtype(f"c{2 * real.dtype.itemsize}")
+    return mapped("complex", f"make_{type_name(dtype)}({{0}}, {{1}})", dtype, real, imaginary)
+
+
+def cast(node: Node, dtype: DType) -> Node:
+    source, operation = node.dtype, node.operation
+    if source == dtype:
+        return node
+    if source.kind == "c":
+        return _from_complex(node, dtype)
+    if isinstance(operation, Constant) and operation.trace is None:
+        return constant(operation.value, dtype)
+    if dtype.kind == "c":
+        real = cast(node, part_type(dtype))
+        return mapped("cast", f"make_{type_name(dtype)}({{0}}, 0)", dtype, real)
+    is_direct = FLOAT in (source, dtype) or (source, dtype) == (np.float64, np.float16)
+    if (is_half(source) or is_half(dtype)) and not is_direct:
+        return cast(cast(node, FLOAT), dtype)
+    return mapped("cast", _conversion(source, dtype), dtype, node)
+
+
+def _from_complex(node: Node, dtype: DType) -> Node:
+    real, imaginary = real_part(node), imaginary_part(node)
+    if dtype.kind == "c":
+        return from_parts(cast(real, part_type(dtype)), cast(imaginary, part_type(dtype)))
+    if dtype.kind == "b":
+        return mapped("cast", "{0} != 0 || {1} != 0", dtype, real, imaginary)
+    return cast(real, dtype)
+
+
+def _conversion(source: DType, dtype: DType) -> str:
+    if dtype.kind == "b":
+        return "{0} != 0"
+    # A GPU clamps a float to the range of a small or unsigned type, where NumPy wraps it round.
+    if source.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
+        return "(int){0}"
+    if source.kind == "f" and dtype.kind == "u":
+        return "{0} < 0 ? (long long){0} : (unsigned long long){0}"
+    return f"({type_name(dtype)}){{0}}"

@@ -1,0 +1,1 @@
+"""Writes a nest of loops as CUDA C++."""

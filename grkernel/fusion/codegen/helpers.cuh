@@ -1,0 +1,50 @@
+// NumPy's rules, where C++ has others. Each paragraph stands alone, and goes into the kernels
+// that call its function.
+
+template <class T> __device__ T integer_floor_divide(T a, T b) {
+    if (b == 0) return 0;
+    if (b == T(-1)) return 0ull - a;  // the least integer wraps round
+    const T quotient = a / b;
+    return quotient - (quotient * b != a && (a < 0) != (b < 0));
+}
+
+template <class T> __device__ T integer_remainder(T a, T b) {
+    if (b == 0 || b == T(-1)) return 0;
+    const T rest = a % b;
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <class T> __device__ T real_floor_divide(T a, T b) {
+    if (b == 0) return a / b;
+    const T rest = fmod(a, b);
+    const T quotient = (a - rest) / b - T(rest != 0 && (rest < 0) != (b < 0));
+    if (quotient == 0) return copysign(T(0), a / b);
+    const T whole = floor(quotient);
+    return quotient - whole > T(0.5) ? whole + 1 : whole;
+}
+
+template <class T> __device__ T real_remainder(T a, T b) {
+    const T rest = fmod(a, b);
+    if (rest == 0) return copysign(T(0), b);
+    return (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <class U, class T> __device__ T integer_power(U base, T exponent) {
+    U result = 1;
+    if (!(exponent > 0 || exponent == 0)) {  // the fraction is cut off
+        if (T(base) != 1 && T(base) != T(-1)) return 0;
+        return exponent & 1 ? base : 1;
+    }
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) result *= base;
+    return result;
+}
+
+template <class U> __device__ U greatest_divisor(U a, U b) {
+    while (b) {
+        const U rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}

@@ -1,0 +1,140 @@
+"""Custom operations: a kernel as a node, and a C++ expression that fuses."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+from grkernel.errors import ArgumentError
+from grkernel.fusion.caching import is_array
+from grkernel.fusion.calls import called
+from grkernel.fusion.casting import number_type, working_type
+from grkernel.fusion.codegen.library import built, type_name, whole_source
+from grkernel.fusion.fused import FusedFunction
+from grkernel.fusion.graph import OPERAND, Call, Map
+from grkernel.fusion.lazy_array import LazyArray, lazy
+from grkernel.fusion.operations.elementwise import applied, common_type, operand, typed
+from grkernel.runtime.allocation import checked_shape
+from grkernel.runtime.elements import DType
+from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.layout import Shape
+from grkernel.runtime.wording import count, describe
+
+MOST_PARAMETERS = 32
+_EXPRESSION_COST = 8  # It is not known, so it counts as a call of `exp` does.
+
+
+def custom_op(
+    kernel: Kernel, outputs: Callable[..., Any], launch: Callable[..., object]
+) -> FusedFunction:
+    """An operation that a kernel of yours carries out.
+
+    `outputs(*arguments)` gives `(shape, dtype)`, or an argument that the output is like, or a list
+    of such. `launch(kernel, *arguments, *outputs)` launches it, on DeviceArrays in C order.
+    """
+    if not isinstance(kernel, Kernel):
+        raise ArgumentError(
+            f"custom_op: expected a kernel from buildkernel or bindkernel, got {describe(kernel)}"
+        )
+    for name, rule in (("outputs", outputs), ("launch", launch)):
+        if not callable(rule):
+            raise ArgumentError(f"custom_op: {name} must be a function, got {describe(rule)}")
+
+    def run(*arguments: Any) -> None:
+        launch(kernel, *arguments)
+
+    def operation(*arguments: Any) -> LazyArray | tuple[LazyArray, ...]:
+        given = [lazy(each) if is_array(each) else each for each in arguments]
+        described = outputs(*given)
+        is_single = _is_one_output(described)
+        kinds = tuple(
+            _output(kernel.name, each) for each in ([described] if is_single else described)
+        )
+        places = tuple(OPERAND if isinstance(each, LazyArray) else each for each in given)
+        call = Call(kernel.name, run, places, kinds, kernel, needs_zeros=True)
+        results = called(call, [each for each in given if isinstance(each, LazyArray)])
+        return results[0] if is_single else results
+
+    operation.__name__ = operation.__qualname__ = kernel.name
+    return FusedFunction(operation)
+
+
+def _is_one_output(described: Any) -> bool:
+    return not (
+        isinstance(described, (tuple, list))
+        and described
+        and isinstance(described[-1], (tuple, list, LazyArray))
+    )
+
+
+def _output(name: str, described: Any) -> tuple[Shape, DType]:
+    if isinstance(described, LazyArray):
+        return described.shape, described.dtype
+    if not isinstance(described, (tuple, list)) or len(described) != 2:
+        raise ArgumentError(
+            f"{name}: outputs must give (shape, dtype), an argument that the output is like, or a "
+            f"list of those; got {describe(described)}"
+        )
+    where = f"{name}: an output's (shape, dtype)"
+    return checked_shape(described[0], where), number_type(described[1], where)
+
+
+def elementwise(
+    parameters: str | Sequence[str], expression: str, dtype: Any = None
+) -> FusedFunction:
+    """An operation from a C++ expression, as in `elementwise("x, y", "x > 0 ? x : x * y")`.
+
+    The arguments are broadcast, and cast to their common type `T`. So is the result, or to `dtype`.
+    """
+    names = parameters.replace(",", " ").split() if isinstance(parameters, str) else parameters
+    if not (
+        isinstance(names, (tuple, list))
+        and 0 < len(set(map(str, names))) == len(names) <= MOST_PARAMETERS
+        and all(
+            isinstance(name, str) and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
+            for name in names
+        )
+    ):
+        raise ArgumentError(
+            f"elementwise: expected 1 to {MOST_PARAMETERS} different names, and then the "
+            f"expression, as in elementwise('x, y', 'x * y'); got {describe(parameters)}"
+        )
+    if not isinstance(expression, str) or not expression.strip():
+        raise ArgumentError(f"elementwise: expected a C++ expression, got {describe(expression)}")
+    wanted = None if dtype is None else number_type(dtype, "elementwise")
+    instance = cache(partial(_instance, tuple(names), expression))
+
+    def operation(*arguments: Any) -> LazyArray:
+        if len(arguments) != len(names):
+            raise ArgumentError(
+                f"elementwise: expected {count(len(names), 'argument')} ({', '.join(names)}), "
+                f"got {len(arguments)}"
+            )
+        operands = [operand(each) for each in arguments]
+        common = common_type(operands)
+        result = common if wanted is None else wanted
+        inner, outer = working_type(common), working_type(result)
+        arrays = [typed(each, common).astype(inner) for each in operands]
+        return applied(instance(inner, outer), arrays, outer).astype(result)
+
+    operation.__name__ = operation.__qualname__ = "elementwise"
+    return FusedFunction(operation)
+
+
+def _instance(names: tuple[str, ...], expression: str, common: DType, result: DType) -> Map:
+    digest = hashlib.sha256(repr((names, expression, common, result)).encode()).hexdigest()
+    function, kind = f"custom_{digest[:12]}", type_name(common)
+    definition = (
+        f"__device__ {type_name(result)} {function}({', '.join(f'{kind} {x}' for x in names)})\n"
+        f"{{\n    using T [[maybe_unused]] = {kind};\n"
+        f"    return\n        {expression.strip().rstrip(';')}\n    ;\n}}\n"
+    )
+    # Built alone, so that a mistake shows where the operation is used, and not in a large kernel.
+    unset = ", ".join(["*in"] * len(names))
+    head = f"__global__ void trial({kind}* in, {type_name(result)}* out)"
+    built(whole_source(f"{head} {{ *out = {function}({unset}); }}", [definition]))
+    operands = ", ".join(f"{{{at}}}" for at in range(len(names)))
+    return Map("custom", f"{function}({operands})", _EXPRESSION_COST, definition)

@@ -1,0 +1,191 @@
+"""Where NumPy's protocols lead: to the graph if anything is lazy, and else to the device now.
+
+Eager work is a fused function of one operation, so both forms share all their code.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from grkernel.errors import ArgumentError
+from grkernel.fusion.caching import Arguments, PlanCache
+from grkernel.fusion.compiler import compile_graph
+from grkernel.fusion.errors import UntraceableError
+from grkernel.fusion.fused import compute, stays_lazy
+from grkernel.fusion.graph import Input, postorder
+from grkernel.fusion.lazy_array import LazyArray, fitted, lazy
+from grkernel.fusion.memory import identity_of, may_overlap
+from grkernel.fusion.operations.elementwise import apply_ufunc, unsupported
+from grkernel.fusion.operations.products import matmul
+from grkernel.fusion.operations.reductions import reduce
+from grkernel.fusion.operations.table import FUNCTIONS, WITHOUT_KERNELS, Function
+from grkernel.fusion.structure import flatten
+from grkernel.runtime.arithmetic import is_tracing
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.creation import array
+from grkernel.runtime.elements import kind_of
+from grkernel.runtime.wording import describe
+
+_eager = cache(PlanCache)
+_signature = cache(inspect.signature)
+
+
+def run(function: Function, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """`function` builds a graph; the result is lazy if an argument is, and else is computed."""
+    if stays_lazy((arguments, options)):
+        return function(*arguments, **options)
+    return _eager(function).run(Arguments(arguments, options))
+
+
+def call_ufunc(
+    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    targets = options.pop("out", ())
+    if any(isinstance(each, np.ndarray) for each in targets) and not stays_lazy(inputs):
+        # The result is asked for on the host, as in `ndarray += a`.
+        return getattr(ufunc, method)(*map(_on_host, inputs), out=targets, **options)
+    function = _for_ufunc(ufunc, method)
+    inputs = tuple(map(_as_operand, inputs))
+    if len(targets) > 1:
+        raise unsupported(f"{ufunc.__name__} with out=")
+    if not targets:
+        return run(function, inputs, options)
+    target = _checked_target(targets[0], ufunc.__name__)
+    if method != "__call__" or ufunc is np.matmul or stays_lazy(inputs):
+        return _store_result(target, run(function, inputs, options), ufunc.__name__)
+    _in_place.run(Arguments((target, function, *[_apart(x, target) for x in inputs]), options))
+    return target
+
+
+def call_function(function: Function, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if function in WITHOUT_KERNELS:
+        return _checked(function)(*arguments, **options)
+    if function not in FUNCTIONS:
+        items: list[Any] = []
+        flatten((arguments, options), items)
+        if LazyArray in map(type, items) or not hasattr(function, "__wrapped__"):
+            raise unsupported(f"np.{function.__name__}")
+        return function.__wrapped__(*arguments, **options)  # NumPy's own, on snapshots
+    options = dict(options)
+    target = options.pop("out", None)
+    result = run(_checked(function), arguments, options)
+    return (
+        result
+        if target is None
+        else _store_result(_checked_target(target, function.__name__), result, function.__name__)
+    )
+
+
+def store(target: DeviceArray, value: LazyArray) -> None:
+    """`target[...] = value`. Stores are checked, so an integer's type must be sure to fit."""
+    _checked_target(target, "a store")
+    if kind_of(target.dtype) in "biu" and not np.can_cast(value.dtype, target.dtype):
+        raise ArgumentError(
+            f"cannot store into a DeviceArray: values of {value.dtype} may not fit {target.dtype}; "
+            "cast them with astype"
+        )
+    _store_result(target, value, "a store")
+
+
+def copy_into(target: DeviceArray, source: DeviceArray) -> None:
+    """Arrays of one shape, with any strides and types."""
+    with target.device:
+        _in_place.run(Arguments((target, _cast, _apart(source, target), target.dtype), {}))
+
+
+def _cast(source: LazyArray, dtype: Any) -> LazyArray:
+    return source.astype(dtype)
+
+
+def _store_result(target: DeviceArray, result: Any, where: str) -> DeviceArray:
+    if isinstance(result, LazyArray):
+        inputs = [node.operation for node in postorder([result._node], lambda node: node.operands)]
+        origins = [each.origin for each in inputs if isinstance(each, Input)]
+        if not any(isinstance(x, DeviceArray) and may_overlap(x, target) for x in origins):
+            node = fitted(result, target.shape, target.dtype, where)._node
+            compile_graph([node], target=lazy(target)._node).run()
+            return target
+        result = compute(result)
+    _in_place.run(Arguments((target, lazy, result), {}))
+    return target
+
+
+def _fitted_to(target: LazyArray, function: Function, /, *inputs: Any, **options: Any) -> LazyArray:
+    result = function(*inputs, **options)
+    if options.get("casting") == "unsafe":
+        result = result.astype(target.dtype)
+    return fitted(result, target.shape, target.dtype, "an operation in place")
+
+
+_in_place = PlanCache(_fitted_to, writes_first=True)
+
+
+def _checked_target(target: Any, where: str) -> DeviceArray:
+    if not isinstance(target, DeviceArray):
+        raise UntraceableError(f"{where}: out= must be a DeviceArray, got {describe(target)}")
+    if is_tracing.get():
+        raise UntraceableError(f"{where}: a fused function cannot write to an array; return one")
+    return target
+
+
+def _apart(operand: Any, target: DeviceArray) -> Any:
+    """As in NumPy, the result is as if all operands were read before anything is written."""
+    clashes = isinstance(operand, DeviceArray) and may_overlap(operand, target)
+    return (
+        run(lazy, (operand,), {})
+        if clashes and identity_of(operand) != identity_of(target)
+        else operand
+    )
+
+
+def _on_host(value: Any) -> Any:
+    return value.numpy() if isinstance(value, DeviceArray) else value
+
+
+def _as_operand(value: Any) -> Any:
+    """A list becomes one array, and not an argument for each of its numbers."""
+    is_data = isinstance(value, (list, tuple, range)) and not stays_lazy(value)
+    return array(value) if is_data else value
+
+
+@cache
+def _for_ufunc(ufunc: np.ufunc, method: str) -> Function:
+    name = f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__")
+    if method == "__call__":
+        return _checking(name, matmul if ufunc is np.matmul else partial(apply_ufunc, ufunc))
+    if method == "reduce":
+        return _checking(name, partial(reduce, ufunc, axis=0))
+    if method == "outer":
+        return _checking(name, partial(_outer, ufunc))
+    raise unsupported(name)
+
+
+def _outer(ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
+    a, b = lazy(a), lazy(b)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
+
+
+@cache
+def _checked(function: Function) -> Function:
+    return _checking(f"np.{function.__name__}", FUNCTIONS[function])
+
+
+def _checking(name: str, implementation: Function) -> Callable[..., Any]:
+    """NumPy has accepted the arguments, so any that do not fit are ones that are not supported."""
+
+    def function(*arguments: Any, **options: Any) -> Any:
+        try:
+            return implementation(*arguments, **options)
+        except TypeError:
+            try:
+                _signature(implementation).bind(*arguments, **options)
+            except TypeError as error:
+                raise unsupported(f"{name} with these arguments ({error})") from None
+            raise
+
+    return function

@@ -1,0 +1,171 @@
+"""The graph that lazy arrays build. Nodes never change, and equal operations compare equal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.elements import DType
+from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.layout import Order, Shape
+
+if TYPE_CHECKING:
+    from grkernel.fusion.tracing import Trace
+
+T = TypeVar("T")
+
+
+class Spread(NamedTuple):
+    """Where an array's elements lie in a flat buffer of `size` elements."""
+
+    strides: tuple[int, ...]
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Input:
+    """An array that is read when the graph runs: a given one, or the argument at a position."""
+
+    identity: Hashable
+    origin: DeviceArray | int = field(compare=False)
+    spread: Spread
+    order: Order
+    trace: Trace | None = None
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A number: a given one, or the one at a position among a trace's."""
+
+    identity: Hashable
+    value: Any = field(compare=False)
+    trace: Trace | None = None
+
+
+@dataclass(frozen=True)
+class Count:
+    """0, 1, 2, ... along the only axis."""
+
+
+@dataclass(frozen=True)
+class Map:
+    """A C++ expression of operands `{0}`, `{1}`, ..., which have the node's own shape."""
+
+    name: str
+    template: str
+    cost: int = 1
+    definition: str = ""  # of a function that the expression calls
+
+
+COPY = Map("copy", "{0}")
+
+
+class Reach(NamedTuple):
+    """An operand's index along one axis: `start`, plus a step for each of some axes of the view."""
+
+    start: int
+    steps: tuple[tuple[int, int], ...] = ()  # (axis, step)
+
+
+@dataclass(frozen=True)
+class View:
+    """A slice, a transposition, a broadcast, a diagonal or sliding windows."""
+
+    reaches: tuple[Reach, ...]
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """The same elements in C order."""
+
+
+@dataclass(frozen=True)
+class Concatenate:
+    axis: int
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """Folds axes away with `combine`, from `start`. No axis is empty."""
+
+    name: str
+    axes: tuple[int, ...]
+    combine: Map
+    start: str  # C++
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Work that is not generated: `run(*arguments, *outputs)`, on arrays in C order."""
+
+    name: str
+    run: Callable[..., object]
+    arguments: tuple[Any, ...]  # each `OPERAND` stands for the next operand
+    outputs: tuple[tuple[Shape, DType], ...]
+    kernel: Kernel | None = None
+    needs_zeros: bool = False
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> Hashable:
+        return self.run, tuple(map(id, self.arguments)), self.outputs
+
+
+OPERAND = object()
+
+
+@dataclass(frozen=True)
+class Result:
+    """One output of the call that is its operand."""
+
+    position: int
+
+
+Operation = Input | Constant | Count | Map | View | Reshape | Concatenate | Reduce | Call | Result
+
+
+class Node:
+    __slots__ = ("depth", "dtype", "operands", "operation", "shape", "size")
+
+    def __init__(
+        self, operation: Operation, operands: tuple[Node, ...], shape: Shape, dtype: DType
+    ) -> None:
+        self.operation, self.operands, self.shape, self.dtype = operation, operands, shape, dtype
+        self.size = math.prod(shape)
+        self.depth: int = 1 + max([operand.depth for operand in operands], default=0)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.operation, "name", type(self.operation).__name__.lower())
+
+
+def copied(node: Node) -> Node:
+    return Node(COPY, (node,), node.shape, node.dtype)
+
+
+def postorder(roots: Iterable[T], operands_of: Callable[[T], Iterable[T]]) -> list[T]:
+    """All that the roots reach, each after its operands. It uses no recursion."""
+    order: list[T] = []
+    seen: set[T] = set()
+    path: list[T] = []
+    waiting = [iter(roots)]
+    while waiting:
+        for item in waiting[-1]:
+            if item not in seen:
+                seen.add(item)
+                path.append(item)
+                waiting.append(iter(operands_of(item)))
+                break
+        else:
+            waiting.pop()
+            if path:
+                order.append(path.pop())
+    return order

@@ -1,0 +1,96 @@
+"""Index arithmetic: sums of multiples of a kernel's loop variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from grkernel.runtime.layout import Shape
+
+
+class Axis(NamedTuple):
+    """A variable that runs from 0 to below `extent`."""
+
+    number: int
+    extent: int
+
+
+class Quotient(NamedTuple):
+    """`dividend // divisor`, which is never negative. Only a reshape needs one."""
+
+    dividend: Form
+    divisor: int
+    extent: int
+    depth: int
+
+
+Variable = Axis | Quotient
+
+
+class Form(NamedTuple):
+    offset: int = 0
+    terms: frozenset[tuple[Variable, int]] = frozenset()
+
+    def bounds(self) -> tuple[int, int]:
+        """It is never below the first, nor above the second."""
+        low = high = self.offset
+        for variable, factor in self.terms:
+            low += min(factor, 0) * (variable.extent - 1)
+            high += max(factor, 0) * (variable.extent - 1)
+        return low, high
+
+    def factor(self, axis: Axis) -> int:
+        return next((factor for variable, factor in self.terms if variable == axis), 0)
+
+    def quotients(self) -> list[Quotient]:
+        return [variable for variable, _ in self.terms if isinstance(variable, Quotient)]
+
+    def depth(self) -> int:
+        return max((quotient.depth for quotient in self.quotients()), default=0)
+
+
+Index = tuple[Form, ...]
+
+
+def along(variable: Variable) -> Form:
+    return Form(0, frozenset({(variable, 1)})) if variable.extent > 1 else Form()
+
+
+def axes_of(shape: Iterable[int], first: int = 0) -> list[Axis]:
+    return [Axis(*each) for each in enumerate(shape, first)]
+
+
+def combined(offset: int, parts: Iterable[tuple[Form, int]]) -> Form:
+    """`offset`, plus each form times its weight."""
+    factors: dict[Variable, int] = {}
+    for form, weight in parts:
+        offset += form.offset * weight
+        for variable, factor in form.terms:
+            factors[variable] = factors.get(variable, 0) + factor * weight
+    return Form(offset, frozenset([term for term in factors.items() if term[1]]))
+
+
+def reshaped(index: Index, shape: Shape, new_shape: Shape) -> Index:
+    """The index in `new_shape` of the element that has `index` in `shape`, in C order."""
+    position = Form()
+    for form, extent in zip(index, shape, strict=True):
+        position = combined(0, [(position, extent), (form, 1)])
+    result = []
+    for extent in reversed(new_shape[1:]):
+        quotient = _divided(position, extent)
+        # Written so, the quotient cancels out of the address of an array that is contiguous.
+        result.append(combined(0, [(position, 1), (quotient, -extent)]))
+        position = quotient
+    return (position, *reversed(result)) if new_shape else ()
+
+
+def _divided(form: Form, divisor: int) -> Form:
+    rest = Form(form.offset, frozenset(term for term in form.terms if term[1] % divisor))
+    low, high = (bound // divisor for bound in rest.bounds())
+    terms = {(variable, factor // divisor) for variable, factor in form.terms - rest.terms}
+    whole = Form(low, frozenset(terms))
+    if low == high:
+        return whole
+    dividend = rest._replace(offset=rest.offset - low * divisor)
+    quotient = Quotient(dividend, divisor, high - low + 1, rest.depth() + 1)
+    return combined(0, [(whole, 1), (along(quotient), 1)])

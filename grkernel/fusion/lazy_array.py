@@ -1,0 +1,205 @@
+"""`lazy` and `LazyArray`: arrays whose operations build a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from grkernel.errors import ArgumentError
+from grkernel.fusion import views
+from grkernel.fusion.casting import cast, constant, number_type
+from grkernel.fusion.errors import UntraceableError
+from grkernel.fusion.graph import Input, Node, postorder
+from grkernel.fusion.memory import identity_of, spread_of
+from grkernel.fusion.tracing import Trace, example_of
+from grkernel.runtime.arithmetic import Arithmetic
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.axes import BadValueError, new_shape, permutation
+from grkernel.runtime.creation import array
+from grkernel.runtime.elements import DType
+from grkernel.runtime.layout import MAX_DIMENSIONS, Shape
+from grkernel.runtime.sharing import from_dlpack
+from grkernel.runtime.wording import describe
+
+_MOST_NODES_DRAWN = 300
+_MOST_ELEMENTS = 1 << 48
+
+
+def _rebinding(ufunc: np.ufunc) -> Any:
+    def method(self: LazyArray, other: Any) -> LazyArray:
+        return fitted(ufunc(self, other), self.shape, self.dtype, ufunc.__name__)
+
+    return method
+
+
+class LazyArray(Arithmetic):
+    """An array that is yet to be computed. It comes from `lazy`, and goes to `compute`."""
+
+    __slots__ = ("__weakref__", "_node")
+    __module__ = "grkernel"
+
+    def __init__(self, node: Node | None = None, *_: object) -> None:
+        if not isinstance(node, Node):
+            raise ArgumentError("a LazyArray is not made directly; use grkernel.lazy(array)")
+        if len(node.shape) > MAX_DIMENSIONS or node.size > _MOST_ELEMENTS:
+            raise BadValueError(
+                f"an array has at most {MAX_DIMENSIONS} dimensions and 2**48 elements, got shape "
+                f"{node.shape}"
+            )
+        self._node = node
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._node.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> LazyArray:
+        """Cast as NumPy casts. The type is named as for a DeviceArray: "float" has 32 bits."""
+        return LazyArray(cast(self._node, number_type(dtype, "astype")))
+
+    def copy(self) -> LazyArray:
+        return self
+
+    def transpose(self, *axes: Any) -> LazyArray:
+        return LazyArray(views.transposed(self._node, permutation(axes, self.ndim)))
+
+    def reshape(self, *shape: Any, order: str = "C") -> LazyArray:
+        extents = new_shape(shape, self.shape, order)
+        if order == "F":
+            return self.T.reshape(extents[::-1]).T
+        return LazyArray(views.reshaped(self._node, extents))
+
+    def __getitem__(self, key: Any) -> LazyArray:
+        for item in key if isinstance(key, tuple) else (key,):
+            if isinstance(item, (Arithmetic, list, bool, np.bool_)) or getattr(item, "ndim", 0):
+                raise UntraceableError(
+                    f"a lazy array takes integers, slices, ... and None as indices, got "
+                    f"{describe(item)}; for a mask use np.where, and for a gather a custom op"
+                )
+        return LazyArray(views.indexed(self._node, key))
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise UntraceableError(
+            "a lazy array cannot be changed; make a new one with np.where, np.pad or np.concatenate"
+        )
+
+    __iadd__, __isub__, __imul__ = map(_rebinding, (np.add, np.subtract, np.multiply))
+    __itruediv__, __ifloordiv__ = map(_rebinding, (np.divide, np.floor_divide))
+    __imod__, __ipow__, __imatmul__ = map(_rebinding, (np.remainder, np.power, np.matmul))
+    __iand__, __ior__, __ixor__ = map(_rebinding, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+    __ilshift__, __irshift__ = map(_rebinding, (np.left_shift, np.right_shift))
+    __hash__ = object.__hash__
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentError("a 0-dimensional lazy array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[LazyArray]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> NoReturn:
+        raise UntraceableError(
+            "Python cannot branch on a lazy array, which has no contents yet; use np.where, and &, "
+            "| or ~ for and, or or not; outside a fused function, test grkernel.compute(x)"
+        )
+
+    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise UntraceableError(
+            "a lazy array has no contents yet, to give to the host; use NumPy's functions on it "
+            "(np.exp, not math.exp), and then grkernel.compute(x)"
+        )
+
+    __float__ = __int__ = __complex__ = __index__ = __array__
+    numpy = tolist = item = __array__
+
+    def __getattr__(self, name: str) -> Any:
+        hint = "; a custom op can add it" if hasattr(np.ndarray, name) else ""
+        raise AttributeError(f"a lazy array has no attribute {name!r}{hint}")
+
+    def __copy__(self) -> LazyArray:
+        return self
+
+    def __deepcopy__(self, memo: object) -> LazyArray:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise UntraceableError("a lazy array cannot be pickled; send grkernel.compute(x)")
+
+    def __repr__(self) -> str:
+        return f"<lazy array: {self._node.name}, shape {self.shape}, {self.dtype}>"
+
+    def _repr_svg_(self) -> str | None:
+        from grkernel.runtime.drawing import svg
+
+        nodes = postorder([self._node], lambda node: node.operands)
+        if len(nodes) > _MOST_NODES_DRAWN:
+            return None
+        positions = {node: at for at, node in enumerate(nodes)}
+        labels = [f"{node.name}\n{node.dtype} {node.shape}" for node in nodes]
+        return svg(labels, [[positions[each] for each in node.operands] for node in nodes])
+
+
+def lazy(x: Any) -> LazyArray:
+    """A lazy array that stands for `x`. NumPy's operators and functions on it build a graph.
+
+    A DeviceArray is read when the graph is computed. Data on the host is copied now.
+    """
+    if isinstance(x, LazyArray):
+        return x
+    if isinstance(x, (int, float, complex, np.generic)):
+        return LazyArray(constant(x, number_type(np.asarray(example_of(x)).dtype, "lazy")))
+    if isinstance(x, (list, tuple)) and any(isinstance(each, Arithmetic) for each in x):
+        stacked: Any = np.stack([lazy(each) for each in x])
+        return lazy(stacked)
+    source = on_device(x)
+    return input_like(source, source)
+
+
+def on_device(x: Any) -> DeviceArray:
+    if isinstance(x, DeviceArray):
+        return x
+    is_on_gpu = hasattr(x, "__cuda_array_interface__")
+    return from_dlpack(x) if is_on_gpu else array(x)
+
+
+def input_like(
+    source: DeviceArray, origin: DeviceArray | int, trace: Trace | None = None
+) -> LazyArray:
+    if source.isMemoryFreed:
+        raise ArgumentError("this DeviceArray has been freed; create a new one")
+    operation = Input(
+        identity_of(source) if trace is None else origin,
+        origin,
+        spread_of(source),
+        source.order,
+        trace,
+    )
+    return LazyArray(Node(operation, (), source.shape, source.dtype))
+
+
+def fitted(result: LazyArray, shape: Shape, dtype: DType, where: str) -> LazyArray:
+    """A result, as NumPy would store it into an array."""
+    if not np.can_cast(result.dtype, dtype, "same_kind"):
+        raise ArgumentError(
+            f"{where}: cannot store a result of {result.dtype} in an array of {dtype}; cast it "
+            "with astype, or assign it to a new name"
+        )
+    return LazyArray(views.broadcast(cast(result._node, dtype), shape))

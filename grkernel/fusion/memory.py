@@ -1,0 +1,59 @@
+"""All that fusion knows of a DeviceArray beyond its public members: where its elements lie."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from grkernel.fusion.errors import UntraceableError
+from grkernel.fusion.graph import Spread
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.copying import overlap
+from grkernel.runtime.layout import Layout
+
+
+def identity_of(array: DeviceArray) -> Hashable:
+    """Equal for views of the same elements."""
+    storage, element, layout, _ = array._region
+    return storage.serial, element.name, layout
+
+
+def outline_of(array: DeviceArray) -> Hashable:
+    """Equal for arrays that one plan can serve."""
+    _, element, layout, order = array._region
+    return element.name, layout.shape, layout.strides, order
+
+
+def spread_of(array: DeviceArray) -> Spread:
+    """Where the elements lie in `flat(array)`."""
+    _, element, layout, _ = array._region
+    if element.dtype.names:
+        raise UntraceableError(
+            f"there is no arithmetic on elements of {element.name}; use one field at a time, as in "
+            f"a[{element.dtype.names[0]!r}]"
+        )
+    if not layout.is_aligned():
+        raise UntraceableError(
+            f"the elements of this view are not aligned to {layout.itemsize} bytes; use view.copy()"
+        )
+    start, stop = layout.span()
+    strides = tuple(stride // layout.itemsize for stride in layout.strides)
+    return Spread(
+        strides, *(each // layout.itemsize for each in (layout.offset - start, stop - start))
+    )
+
+
+def flat(array: DeviceArray) -> DeviceArray:
+    """The shortest run of memory that holds the array, as a view."""
+    region = array._region
+    (start, stop), itemsize = region.layout.span(), region.layout.itemsize
+    layout = Layout(((stop - start) // itemsize,), (itemsize,), start, itemsize)
+    return DeviceArray._over(region.at(layout)._replace(order="C"), is_view=True)
+
+
+def passable(array: DeviceArray) -> DeviceArray:
+    """What a kernel takes for `flat(array)`."""
+    return flat(array) if array._dense_type is None else array
+
+
+def may_overlap(first: DeviceArray, second: DeviceArray) -> bool:
+    return overlap(first._region, second._region)

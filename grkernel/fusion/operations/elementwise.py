@@ -1,0 +1,201 @@
+"""Ufuncs, `where` and `clip`: NumPy chooses the types, and the operands are broadcast."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from grkernel.errors import ArgumentError
+from grkernel.fusion.casting import cast, constant, number_type, working_type
+from grkernel.fusion.errors import UntraceableError
+from grkernel.fusion.graph import Map, Node
+from grkernel.fusion.lazy_array import LazyArray, lazy
+from grkernel.fusion.operations.complex_numbers import COMPLEX
+from grkernel.fusion.operations.expressions import COMPARISONS, NAMES, expression
+from grkernel.fusion.operations.table import implements
+from grkernel.fusion.tracing import example_of, plain
+from grkernel.fusion.views import broadcast
+from grkernel.runtime.axes import BadValueError, integer
+from grkernel.runtime.elements import DType, kind_of
+from grkernel.runtime.layout import Shape
+
+BOOL = np.dtype(bool)
+_WHERE = Map("where", "{0} ? {1} : {2}")
+_COMPOSED: dict[str, Any] = {
+    "divmod": lambda a, b: (a // b, a % b),
+    "modf": lambda x: (np.copysign(np.where(np.isinf(x), 0, x - np.trunc(x)), x), np.trunc(x)),
+    "lcm": lambda a, b: abs(a) // np.gcd(a, b) * abs(b),
+}
+_POWERS: dict[float, Any] = {
+    -1: np.reciprocal,
+    0.5: np.sqrt,
+    1: np.positive,
+    2: np.square,
+    3: lambda x: x * x * x,
+    4: lambda x: np.square(x * x),
+}
+
+
+def operand(value: Any) -> Any:
+    """A lazy array, or else a Python number, which adapts to the type of what it meets."""
+    return value if type(example_of(value)) in (int, float, complex) else lazy(value)
+
+
+def typed(value: Any, dtype: DType) -> LazyArray:
+    is_array = isinstance(value, LazyArray)
+    return LazyArray(cast(value._node, dtype) if is_array else constant(value, dtype))
+
+
+def common_type(operands: Sequence[Any]) -> DType:
+    clues = [x.dtype if isinstance(x, LazyArray) else type(example_of(x))() for x in operands]
+    try:
+        return np.result_type(*clues)
+    except TypeError as error:
+        raise ArgumentError(f"{error} Cast one of the arrays with astype") from None
+
+
+def common_shape(shapes: Sequence[Shape], where: str) -> Shape:
+    if len(distinct := {shape for shape in shapes if shape}) < 2:
+        return distinct.pop() if distinct else ()
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, filter(None, shapes)))
+        raise BadValueError(f"{where}: shapes {listed} cannot be broadcast together") from None
+
+
+def applied(operation: Map, operands: Sequence[LazyArray], dtype: DType) -> LazyArray:
+    shape = common_shape([each.shape for each in operands], operation.name)
+    nodes = tuple([broadcast(each._node, shape) for each in operands])
+    return LazyArray(Node(operation, nodes, shape, dtype))
+
+
+def apply_ufunc(
+    ufunc: np.ufunc, *inputs: Any, dtype: Any = None, casting: str = "same_kind"
+) -> Any:
+    name, operands = ufunc.__name__, [operand(each) for each in inputs]
+    if name not in NAMES and name not in _COMPOSED:
+        raise unsupported(f"the ufunc {name}")
+    clues = tuple(x.dtype if isinstance(x, LazyArray) else type(example_of(x)) for x in operands)
+    wanted = None if dtype is None else number_type(dtype, name)
+    *types, result_type = _loop(ufunc, clues, wanted, casting)
+    if name in COMPARISONS and (result := _compared_by_sign(ufunc, operands, types)) is not None:
+        return result
+    if name.startswith("logical_"):
+        types = [BOOL] * len(types)
+    arrays = [typed(each, types[at]) for at, each in enumerate(operands)]
+    if name not in ("divmod", "lcm"):
+        arrays = [typed(each, working_type(each.dtype)) for each in arrays]
+    if name == "power" and (result := _simple_power(arrays[0], inputs[1])) is not None:
+        return typed(result, result_type)
+    if types[0].kind == "c" and name in COMPLEX:
+        return COMPLEX[name](*arrays)
+    if types[0].kind != "c" and name in _COMPOSED:
+        result = _COMPOSED[name](*arrays)
+        return tuple(typed(each, result_type) for each in result) if ufunc.nout > 1 else result
+    if (operation := expression(name, arrays[0].dtype)) is None:
+        raise unsupported(f"{name} of {types[0]}")
+    return typed(applied(operation, arrays, working_type(result_type)), result_type)
+
+
+def unsupported(what: str) -> UntraceableError:
+    return UntraceableError(
+        f"{what} is not supported on the device; add it with grkernel.elementwise or "
+        "grkernel.custom_op, or work on the host, with the numpy() of a computed array"
+    )
+
+
+@lru_cache(maxsize=1024)
+def _loop(
+    ufunc: np.ufunc, clues: tuple[Any, ...], wanted: DType | None, casting: Any
+) -> tuple[DType, ...]:
+    signature = (None,) * ufunc.nin + (wanted,) * ufunc.nout
+    try:
+        return ufunc.resolve_dtypes(
+            clues + (None,) * ufunc.nout, signature=signature, casting=casting
+        )
+    except TypeError as error:
+        names = " and ".join(getattr(clue, "name", None) or clue.__name__ for clue in clues)
+        raise ArgumentError(f"{ufunc.__name__} of {names}: {error}") from None
+
+
+def _compared_by_sign(ufunc: np.ufunc, operands: list[Any], types: list[DType]) -> Any:
+    """NumPy compares integers exactly, even where no type holds both. None for other cases."""
+    for at, (value, dtype) in enumerate(zip(operands, types, strict=True)):
+        other = operands[1 - at]
+        if type(value) is int and dtype.kind in "iu":
+            if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+                outcome = ufunc(*[0 if each is other else (value > 0) - 0.5 for each in operands])
+                return LazyArray(broadcast(constant(outcome, BOOL), other.shape))
+        elif dtype.kind == "i" and types[1 - at].kind == "u":
+            outcome = ufunc(*[0 if each is other else -1 for each in operands])
+            return where(value < 0, outcome, ufunc(*[x.astype(np.uint64) for x in operands]))
+    return None
+
+
+def _simple_power(base: Any, exponent: Any) -> Any:
+    """For the exponents that need no `pow`; None for others."""
+    if not isinstance(exponent, (int, float, np.integer, np.floating)):
+        return None
+    exponent = plain(exponent)
+    if exponent < 0 and base.dtype.kind in "iu":
+        raise BadValueError("integers cannot be raised to negative powers; cast them to a float")
+    return _POWERS[exponent](base) if exponent in _POWERS else None
+
+
+@implements(np.where)
+def where(condition: Any, x: Any, y: Any, /) -> LazyArray:
+    choices = [operand(x), operand(y)]
+    dtype = common_type(choices)
+    operands = [typed(operand(condition), BOOL), *[typed(each, dtype) for each in choices]]
+    return applied(_WHERE, operands, dtype)
+
+
+@implements(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    result = lazy(a)
+    limits = [
+        (np.maximum, min if a_min is None else a_min),
+        (np.minimum, max if a_max is None else a_max),
+    ]
+    limits = [(limiter, operand(limit)) for limiter, limit in limits if limit is not None]
+    result = typed(result, common_type([result, *[limit for _, limit in limits]]))
+    for limiter, limit in limits:
+        if type(limit) is int and result.dtype.kind in "iu":
+            extremes = np.iinfo(result.dtype)
+            if limit < extremes.min if limiter is np.maximum else limit > extremes.max:
+                continue
+        result = limiter(result, limit)
+    return result
+
+
+@implements(np.round, np.around)
+def round_(a: Any, decimals: int = 0) -> Any:
+    x: Any = lazy(a)
+    places = integer(decimals, "decimals")
+    if x.dtype.kind in "iu" and places >= 0:
+        return x
+    scale = 10.0 ** abs(places)
+    if places < 0:
+        return (np.rint(x / scale) * scale).astype(x.dtype)
+    return np.rint(x * scale) / scale if places else np.rint(x)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = lazy(x)
+    if x.dtype.kind == "c" or kind_of(x.dtype) != x.dtype.kind:
+        raise unsupported(f"nan_to_num of {x.dtype}")
+    if x.dtype.kind != "f":
+        return x
+    largest = np.finfo(x.dtype).max
+    for is_special, given, default in (
+        (np.isnan(x), nan, 0),
+        (x == np.inf, posinf, largest),
+        (x == -np.inf, neginf, -largest),
+    ):
+        x = where(is_special, typed(operand(default if given is None else given), x.dtype), x)
+    return x

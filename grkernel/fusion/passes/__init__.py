@@ -1,0 +1,1 @@
+"""The passes, which `compiler.py` lists in order. None uses recursion."""

@@ -1,0 +1,104 @@
+"""Turns each group into a nest of loops over plain numbers.
+
+Views vanish here: all that is left of them is the arithmetic in the addresses of loads.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from grkernel.fusion.graph import (
+    Call,
+    Concatenate,
+    Constant,
+    Count,
+    Input,
+    Map,
+    Node,
+    Reduce,
+    Result,
+)
+from grkernel.fusion.indexing import Form, axes_of
+from grkernel.fusion.nest import (
+    BoundCall,
+    Buffer,
+    IsNegative,
+    Load,
+    Loop,
+    Nest,
+    Position,
+    Store,
+    Task,
+    Value,
+)
+from grkernel.fusion.passes.form_groups import Grouping
+from grkernel.fusion.uses import Group, Use, operand_uses
+from grkernel.runtime.layout import Order
+
+_SELECT = Map("concatenate", "{0} ? {1} : {2}")
+
+
+def fold_views(
+    nodes: list[Node], grouping: Grouping, order: Order, targets: dict[Node, Node]
+) -> tuple[list[Task], dict[Node, Buffer]]:
+    """The tasks, and the buffer of each node in memory. `targets` maps results to inputs."""
+    buffers: dict[Node, Buffer] = {}
+    outputs: dict[Node, list[Buffer]] = {}
+    values: dict[tuple[Node, Use], Value] = {}
+    for node in nodes:
+        operation = node.operation
+        if isinstance(operation, Call):
+            outputs[node] = [Buffer.dense(dtype, shape) for shape, dtype in operation.outputs]
+        elif isinstance(operation, Result):
+            buffers[node] = outputs[node.operands[0]][operation.position]
+        elif isinstance(operation, Input):
+            buffers[node] = Buffer(node.dtype, node.shape, operation.spread, operation.origin)
+        elif node in targets:
+            buffers[node] = buffers[targets[node]]
+        elif node in grouping.homes:
+            buffers[node] = Buffer.dense(node.dtype, node.shape, order)
+        for use in grouping.uses[node]:
+            if node in buffers and use != grouping.homes[node]:
+                values[node, use] = _loaded(buffers[node], use)
+            else:
+                values[node, use] = _computed(node, use, values)
+
+    def task(group: Group) -> Task:
+        if (call := group.call) is not None:
+            assert isinstance(call.operation, Call)
+            return BoundCall(
+                call.operation, [buffers[each] for each in call.operands], outputs[call]
+            )
+        stores = [
+            Store(buffers[node], buffers[node].address(index), values[source, group.own_use()])
+            for node, index, source in reversed(group.outputs)
+        ]
+        outer, inner = (
+            [Loop(axis, axis.extent) for axis in axes if axis.extent > 1]
+            for axes in (axes_of(group.shape), group.inner_axes())
+        )
+        return Nest(outer, inner, stores)
+
+    return [task(group) for group in grouping.groups], buffers
+
+
+def _loaded(buffer: Buffer, use: Use) -> Value:
+    address = buffer.address(use.at)
+    low, high = address.bounds()
+    return Value(Load(buffer, address, low < 0 or high >= buffer.spread.size), (), buffer.dtype)
+
+
+def _computed(node: Node, use: Use, values: dict[tuple[Node, Use], Value]) -> Value:
+    operation, needs = node.operation, operand_uses(node, use)
+    operands = tuple([values[need] for need in needs])
+    if isinstance(operation, (Map, Reduce, Constant)):
+        return Value(operation, operands, node.dtype)
+    if isinstance(operation, Count):
+        return Value(Position(use.at[0]), (), node.dtype)
+    value = operands[0]
+    if isinstance(operation, Concatenate):
+        for (_, piece_use), piece in zip(needs[1:], operands[1:], strict=True):
+            within: Form = piece_use.at[operation.axis]
+            is_before = Value(IsNegative(within), (), np.dtype(bool))
+            value = Value(_SELECT, (is_before, value, piece), node.dtype)
+    return value

@@ -1,0 +1,152 @@
+"""Fusion: decides which nodes go to memory, and which kernel computes each.
+
+It walks from the results to the inputs, so that it knows all the uses of a node when it gets
+there. The node is then either computed at each use, or stored once and loaded at each. A stored
+node joins the latest group of its shape, if that runs early enough; else it starts one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from grkernel.fusion.graph import Call, Concatenate, Input, Map, Node, Reduce, Reshape, Result, View
+from grkernel.fusion.uses import Group, Output, Use, operand_uses, reduced_by, shifted
+from grkernel.runtime.layout import Shape
+
+# Costs count plain operations; `exp` and its like count as several.
+MOST_IN_KERNEL = 512  # The time to build a kernel grows faster than its size.
+MOST_REPEATED = 20  # about what a store and a load of an element cost
+MOST_PIECES = 8  # A fused concatenation evaluates every piece for every element.
+_MANY_REPEATS = 1 << 20
+_DEEPEST_DIVISION = 4
+
+
+class Grouping(NamedTuple):
+    groups: list[Group]  # in the order in which they run
+    uses: dict[Node, dict[Use, None]]
+    homes: dict[Node, Use | None]  # of each node in memory, the use that computes it, if any
+
+
+class _Estimate(NamedTuple):
+    cost: int  # of computing an element from what is sure to be in memory
+    follows_reduction: bool = False  # It can be finished in the kernel of a reduction.
+
+
+def form_groups(nodes: list[Node], results: list[Node]) -> Grouping:
+    former = _Former(nodes, results)
+    for node in reversed(nodes):
+        former.visit(node)
+    return Grouping(former.groups[::-1], former.uses, former.homes)
+
+
+class _Former:
+    def __init__(self, nodes: list[Node], results: list[Node]) -> None:
+        self.groups: list[Group] = []
+        self.uses: dict[Node, dict[Use, None]] = defaultdict(dict)
+        self.homes: dict[Node, Use | None] = {}
+        self._estimates = _estimate(nodes)
+        self._latest: dict[Shape, Group] = {}
+        # What must be in memory, with the number of the first group that wants it there.
+        self._wanted = dict.fromkeys(results, -1)
+
+    def visit(self, node: Node) -> None:
+        operation, uses = node.operation, list(self.uses[node])
+        if isinstance(operation, Call):
+            self.groups.append(group := Group(len(self.groups), (), call=node))
+            self._wanted.update(dict.fromkeys(node.operands, group.number))
+        elif isinstance(operation, (Input, Result)) or not node.size:
+            self.homes[node] = None
+        elif node not in self._wanted and (not uses or self._fuses(node, uses)):
+            for use in uses:
+                self._compute(node, use)
+        elif isinstance(operation, Concatenate) and len(node.operands) > MOST_PIECES:
+            self._store_pieces(node, operation.axis)
+        else:
+            group = self._group_to_join(node, uses) or self._new_group(node.shape)
+            self.homes[node] = home = group.own_use()
+            self.uses[node][home] = None
+            group.outputs.append(Output(node, home.at, node))
+            group.cost += 1
+            self._compute(node, home)
+
+    def _fuses(self, node: Node, uses: list[Use]) -> bool:
+        operation = node.operation
+        if isinstance(operation, Reshape):
+            return all(form.depth() < _DEEPEST_DIVISION for use in uses for form in use.at)
+        if isinstance(operation, View) or not node.operands:
+            return True
+        if any(use.group.cost >= MOST_IN_KERNEL for use in uses):
+            return False
+        if isinstance(operation, Concatenate) and len(node.operands) > MOST_PIECES:
+            return False
+        cost, follows_reduction = self._estimates[node]
+        repeats = max(map(_evaluations, uses)) - node.size
+        if follows_reduction and (repeats > 0 or len(uses) > 1):
+            return False
+        if isinstance(operation, Reduce):
+            return not uses[0].is_inner and _can_reduce(uses[0].group, node)
+        if cost > MOST_REPEATED and repeats > max(node.size, _MANY_REPEATS):
+            return False
+        return cost * (len(uses) - 1) <= MOST_REPEATED
+
+    def _group_to_join(self, node: Node, uses: list[Use]) -> Group | None:
+        group = self._latest.get(node.shape)
+        if group is None or group.cost >= MOST_IN_KERNEL:
+            return None
+        home = group.own_use()
+        runs_in_time = self._wanted.get(node, -1) < group.number and all(
+            use.group.number < group.number or use == home for use in uses
+        )
+        suits = not isinstance(node.operation, Reduce) or _can_reduce(group, node)
+        return group if runs_in_time and suits else None
+
+    def _new_group(self, shape: Shape) -> Group:
+        self.groups.append(group := Group(len(self.groups), shape))
+        self._latest[shape] = group
+        return group
+
+    def _compute(self, node: Node, use: Use) -> None:
+        use.group.cost += _own_cost(node)
+        if isinstance(node.operation, Reduce):
+            use.group.reduction = node
+        for operand, its_use in operand_uses(node, use):
+            self.uses[operand][its_use] = None
+
+    def _store_pieces(self, node: Node, axis: int) -> None:
+        self.homes[node], start = None, 0
+        for piece in node.operands:
+            use = self._new_group(piece.shape).own_use()
+            use.group.outputs.append(Output(node, shifted(use.at, axis, start), piece))
+            self.uses[piece][use] = None
+            start += piece.shape[axis]
+
+
+def _can_reduce(group: Group, node: Node) -> bool:
+    return group.reduction is None or reduced_by(group.reduction) == reduced_by(node)
+
+
+def _evaluations(use: Use) -> int:
+    inner = [axis.extent for axis in use.group.inner_axes()] if use.is_inner else []
+    return math.prod([*use.group.shape, *inner])
+
+
+def _own_cost(node: Node) -> int:
+    if isinstance(node.operation, Map):
+        return node.operation.cost
+    return int(isinstance(node.operation, (Concatenate, Reduce))) * len(node.operands)
+
+
+def _estimate(nodes: list[Node]) -> dict[Node, _Estimate]:
+    estimates: dict[Node, _Estimate] = {}
+    for node in nodes:
+        if isinstance(node.operation, (Input, Result, Reduce)):
+            estimates[node] = _Estimate(1, isinstance(node.operation, Reduce))
+            continue
+        cost = _own_cost(node) + sum(estimates[each].cost for each in set(node.operands))
+        follows_reduction = any(
+            estimates[each].follows_reduction and each.size >= node.size for each in node.operands
+        )
+        estimates[node] = _Estimate(min(cost, MOST_IN_KERNEL), follows_reduction)
+    return estimates

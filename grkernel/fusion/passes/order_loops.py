@@ -1,0 +1,56 @@
+"""Orders a nest's loops so that neighbouring threads touch neighbouring memory.
+
+Two loops become one where every index moves on evenly from the end of the inner one to the next
+turn of the outer, so work on contiguous arrays has one loop whatever their rank.
+"""
+
+from __future__ import annotations
+
+from grkernel.fusion.indexing import Form
+from grkernel.fusion.nest import Load, Loop, Nest, needed_for
+
+_WORTH_A_WARP = 16  # turns
+
+
+def order_loops(nest: Nest) -> Nest:
+    forms = nest.forms()
+    stored = [store.address for store in nest.stores]
+    loaded = [load.address for load in nest.loads()]
+    inside = needed_for(value.operands[0] for value in nest.reductions())
+    reduced = [value.operation.address for value in inside if isinstance(value.operation, Load)]
+
+    outer = _merged(sorted(nest.outer, key=lambda loop: -_distance(loop, stored)), forms)
+    inner = _merged(sorted(nest.inner, key=lambda loop: -_distance(loop, reduced)), forms)
+    outer.sort(key=lambda loop: -_scattered(loop, reduced or loaded + stored))
+    inner.sort(key=lambda loop: (loop.extent >= _WORTH_A_WARP, -_scattered(loop, reduced)))
+
+    nest.outer, nest.inner = outer, inner
+    nest.by_warp = bool(inner) and (
+        not outer
+        or (
+            inner[-1].extent >= _WORTH_A_WARP
+            and _scattered(inner[-1], reduced) < _scattered(outer[-1], reduced)
+        )
+    )
+    return nest
+
+
+def _distance(loop: Loop, addresses: list[Form]) -> int:
+    return sum(abs(address.factor(loop.axis)) for address in addresses)
+
+
+def _scattered(loop: Loop, addresses: list[Form]) -> int:
+    """How many of the addresses skip elements from one turn to the next."""
+    return sum(abs(address.factor(loop.axis)) > 1 for address in addresses)
+
+
+def _merged(loops: list[Loop], forms: list[Form]) -> list[Loop]:
+    """The outer axis of a pair is dropped, which leaves it at 0, and the inner one runs on."""
+    merged: list[Loop] = []
+    for loop in loops:
+        if merged and all(
+            form.factor(merged[-1].axis) == form.factor(loop.axis) * loop.extent for form in forms
+        ):
+            loop = Loop(loop.axis, loop.extent * merged.pop().extent)
+        merged.append(loop)
+    return merged

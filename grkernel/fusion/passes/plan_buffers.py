@@ -1,0 +1,26 @@
+"""A temporary takes over the memory of one of the same type and size that is no longer needed."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from grkernel.fusion.nest import Buffer, Task
+
+
+def plan_buffers(tasks: list[Task], results: list[Buffer]) -> dict[Buffer, Buffer]:
+    """For each temporary, the one whose memory it uses."""
+    kept = set(results)
+    last_tasks = {buffer: task for task in tasks for buffer in task.read + task.written}
+    owners: dict[Buffer, Buffer] = {}
+    spare: dict[Hashable, list[Buffer]] = defaultdict(list)
+    for task in tasks:
+        for buffer in task.written:
+            if buffer.origin is None and buffer not in kept and buffer not in owners:
+                fitting = spare[buffer.dtype, buffer.spread.size]
+                owners[buffer] = fitting.pop() if fitting else buffer
+        # Only now, so that no kernel writes what it reads, and `__restrict__` is true.
+        for buffer in dict.fromkeys(task.read + task.written):
+            if buffer in owners and last_tasks[buffer] is task:
+                spare[buffer.dtype, buffer.spread.size].append(owners[buffer])
+    return owners

@@ -1,0 +1,81 @@
+"""A compiled graph, and the memory and launch graphs that repeated runs of it reuse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from grkernel.fusion.memory import passable
+from grkernel.fusion.nest import Buffer
+from grkernel.fusion.steps import Bindings, Step
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.graph import Graph, capture
+from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.layout import Order
+
+
+class Workspace:
+    """Temporaries, and the launch graphs that were captured on them. One run uses it at a time."""
+
+    def __init__(self, owners: dict[Buffer, Buffer]) -> None:
+        distinct = dict.fromkeys(owners.values())
+        memory = {each: DeviceArray(each.dtype, each.spread.size) for each in distinct}
+        self.arrays = {buffer: memory[owner] for buffer, owner in owners.items()}
+        self.graphs: dict[int, Graph] = {}
+        self.is_used = False
+
+
+class Plan:
+    def __init__(
+        self, steps: list[Step], results: list[Buffer], order: Order, owners: dict[Buffer, Buffer]
+    ) -> None:
+        self._results, self._order, self._owners = results, order, owners
+        self.kernels: tuple[Kernel, ...] = tuple(step.kernel for step in steps if step.kernel)
+        self.has_temporaries = bool(owners)
+        # Rebinding a graph costs more than launching, so graphs hold the steps that never vary.
+        self._stretches = [(key, list(each)) for key, each in groupby(steps, self._is_invariant)]
+
+    def _is_invariant(self, step: Step) -> bool:
+        return not step.has_traced_numbers and all(
+            buffer in self._owners or isinstance(buffer.origin, DeviceArray)
+            for buffer in step.buffers
+        )
+
+    def new_workspace(self) -> Workspace:
+        return Workspace(self._owners)
+
+    def run(
+        self,
+        arguments: Sequence[DeviceArray] = (),
+        numbers: Sequence[Any] = (),
+        workspace: Workspace | None = None,
+    ) -> list[DeviceArray]:
+        """The results, in new arrays."""
+        workspace = workspace or self.new_workspace()
+        temporaries = workspace.arrays
+        results = {each: DeviceArray(each.dtype, each.shape, self._order) for each in self._results}
+
+        def array(buffer: Buffer) -> DeviceArray:
+            origin = buffer.origin
+            if origin is None:
+                return results[buffer] if buffer in results else temporaries[buffer]
+            return passable(arguments[origin] if isinstance(origin, int) else origin)
+
+        bindings = Bindings(array, numbers)
+        for number, (is_invariant, steps) in enumerate(self._stretches):
+            if not (is_invariant and workspace.is_used and len(steps) > 1):
+                _run_all(steps, bindings)
+                continue
+            if number not in workspace.graphs:
+                with capture() as graph:
+                    _run_all(steps, bindings)
+                workspace.graphs[number] = graph
+            workspace.graphs[number]()
+        workspace.is_used = True
+        return list(results.values())
+
+
+def _run_all(steps: list[Step], bindings: Bindings) -> None:
+    for step in steps:
+        step.run(bindings)

@@ -1,0 +1,88 @@
+"""What a plan does: launches of generated kernels, and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from grkernel.fusion.codegen.body import Argument, Number
+from grkernel.fusion.codegen.kernel import Generated
+from grkernel.fusion.codegen.library import built
+from grkernel.fusion.graph import OPERAND
+from grkernel.fusion.memory import flat
+from grkernel.fusion.nest import BoundCall, Buffer
+from grkernel.fusion.scalars import converted, for_kernel
+from grkernel.fusion.tracing import Traced
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.placement import recorder
+
+_CLEAR = """\
+__global__ void clear(void* __restrict__ out, long long bytes)
+{
+    const long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < bytes / 4) static_cast<int*>(out)[i] = 0;
+    if (i < bytes % 4) static_cast<char*>(out)[bytes - 1 - i] = 0;
+}
+"""
+
+
+class Bindings(NamedTuple):
+    """What one run works on."""
+
+    array: Callable[[Buffer], DeviceArray]
+    numbers: Sequence[Any]
+
+
+class LaunchStep:
+    def __init__(self, generated: Generated) -> None:
+        source, self._grid, self._block, arguments = generated
+        self.kernel: Kernel | None = built(source)
+        self._launch = self.kernel.__call__
+        self._arguments = list(map(_settled, arguments))
+        self.buffers = [each for each in arguments if isinstance(each, Buffer)]
+        self.has_traced_numbers = any(type(each) is Number for each in self._arguments)
+
+    def run(self, bindings: Bindings) -> None:
+        arguments = self._arguments.copy()
+        arguments[: len(self.buffers)] = map(bindings.array, self.buffers)  # They come first.
+        if self.has_traced_numbers:
+            for at, each in enumerate(arguments):
+                if type(each) is Number:
+                    number = bindings.numbers[each.constant.value]
+                    arguments[at] = for_kernel(converted(number, each.dtype))
+        self._launch(self._grid, self._block)(*arguments)
+
+
+class CallStep:
+    def __init__(self, task: BoundCall, results: list[Buffer]) -> None:
+        self._task, self._new = task, set(results).intersection(task.written)
+        self.kernel = task.call.kernel
+        self.buffers = task.read + task.written
+        self.has_traced_numbers = any(type(each) is Traced for each in task.call.arguments)
+
+    def run(self, bindings: Bindings) -> None:
+        call, read, written = self._task
+        operands = iter([_shaped(bindings.array(each), each) for each in read])
+        outputs = [_shaped(bindings.array(each), each) for each in written]
+        for buffer, output in zip(written, outputs, strict=True):
+            is_zero = buffer in self._new and recorder() is None
+            if call.needs_zeros and output.size and not is_zero:
+                built(_CLEAR).over(output.nbytes // 4 + 3)(output, output.nbytes)
+        arguments = [next(operands) if each is OPERAND else each for each in call.arguments]
+        numbers = bindings.numbers
+        call.run(*[numbers[a.position] if type(a) is Traced else a for a in arguments], *outputs)
+
+
+Step = LaunchStep | CallStep
+
+
+def _settled(argument: Argument) -> Any:
+    if isinstance(argument, Number) and argument.constant.trace is None:
+        return for_kernel(argument.constant.value)
+    return argument
+
+
+def _shaped(array: DeviceArray, buffer: Buffer) -> DeviceArray:
+    is_ready = array.shape == buffer.shape and array.order == "C"
+    return array if is_ready else flat(array).reshape(buffer.shape)

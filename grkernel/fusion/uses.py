@@ -1,0 +1,84 @@
+"""Where a node's value is wanted, and what that asks of its operands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from grkernel.fusion.graph import Concatenate, Node, Reduce, Reshape, View
+from grkernel.fusion.indexing import Axis, Form, Index, along, axes_of, combined, reshaped
+from grkernel.runtime.layout import Shape
+
+
+@dataclass(eq=False)
+class Group:
+    """The nodes of one kernel, or a call. A group runs before all those of lower numbers."""
+
+    number: int
+    shape: Shape
+    call: Node | None = None
+    reduction: Node | None = None  # All its reductions are over the same axes as this one.
+    cost: int = 0
+    outputs: list[Output] = field(default_factory=list)
+
+    def own_use(self) -> Use:
+        return Use(self, tuple(map(along, axes_of(self.shape))))
+
+    def inner_axes(self) -> list[Axis]:
+        shape, axes = reduced_by(self.reduction) if self.reduction else ((), ())
+        return axes_of([shape[axis] for axis in axes], len(self.shape))
+
+
+class Output(NamedTuple):
+    """A group writes the value of `source` to `index` in the memory of `node`."""
+
+    node: Node
+    index: Index
+    source: Node
+
+
+class Use(NamedTuple):
+    group: Group
+    at: Index
+    is_inner: bool = False  # within a reduction's loop
+
+
+def reduced_by(node: Node) -> tuple[Shape, tuple[int, ...]]:
+    assert isinstance(node.operation, Reduce)
+    return node.operands[0].shape, node.operation.axes
+
+
+def operand_uses(node: Node, use: Use) -> list[tuple[Node, Use]]:
+    """What is needed to compute `node` for `use`."""
+    operation, index = node.operation, use.at
+    if isinstance(operation, Concatenate):
+        return _pieces_in_reach(node, operation.axis, use)
+    if isinstance(operation, View):
+        index = tuple(
+            combined(start, [(index[axis], step) for axis, step in steps])
+            for start, steps in operation.reaches
+        )
+        use = use._replace(at=index)
+    elif isinstance(operation, Reshape):
+        use = use._replace(at=reshaped(index, node.shape, node.operands[0].shape))
+    elif isinstance(operation, Reduce):
+        forms = list(index)
+        for position, axis in zip(operation.axes, use.group.inner_axes(), strict=True):
+            forms.insert(position, along(axis))
+        use = Use(use.group, tuple(forms), is_inner=True)
+    return [(operand, use) for operand in node.operands]
+
+
+def shifted(index: Index, axis: int, by: int) -> Index:
+    return (*index[:axis], Form(index[axis].offset + by, index[axis].terms), *index[axis + 1 :])
+
+
+def _pieces_in_reach(node: Node, axis: int, use: Use) -> list[tuple[Node, Use]]:
+    """Each piece is asked for over the whole range, and so also at indices that it lacks."""
+    low, high = use.at[axis].bounds()
+    pieces, start = [], 0
+    for piece in node.operands:
+        if start <= high and low < start + piece.shape[axis]:
+            pieces.append((piece, use._replace(at=shifted(use.at, axis, -start))))
+        start += piece.shape[axis]
+    return pieces or [(node.operands[0], use)]

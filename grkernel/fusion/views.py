@@ -1,0 +1,57 @@
+"""Nodes that rearrange another node's elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from grkernel.fusion.graph import Node, Reach, Reshape, View
+from grkernel.runtime.axes import BadValueError
+from grkernel.runtime.layout import Layout, Shape
+
+
+def viewed(node: Node, shape: Iterable[int], reaches: Iterable[Reach]) -> Node:
+    return Node(View(tuple(reaches)), (node,), tuple(shape), node.dtype)
+
+
+def following(axis: int) -> Reach:
+    return Reach(0, ((axis, 1),))
+
+
+def broadcast(node: Node, shape: Shape) -> Node:
+    if node.shape == shape:
+        return node
+    added = len(shape) - len(node.shape)
+    extents = list(enumerate(node.shape, added))
+    if added < 0 or any(extent not in (1, shape[axis]) for axis, extent in extents):
+        raise BadValueError(f"an array of shape {node.shape} cannot be broadcast to shape {shape}")
+    return viewed(node, shape, [following(axis) if n != 1 else Reach(0) for axis, n in extents])
+
+
+def transposed(node: Node, axes: tuple[int, ...]) -> Node:
+    reaches = [following(axes.index(axis)) for axis in range(len(axes))]
+    return viewed(node, [node.shape[axis] for axis in axes], reaches)
+
+
+def reshaped(node: Node, shape: Shape) -> Node:
+    return node if node.shape == shape else Node(Reshape(), (node,), shape, node.dtype)
+
+
+def indexed(node: Node, key: Any) -> Node:
+    """NumPy's basic indexing."""
+    shape = Layout.dense(node.shape, 1, "C").select(key)[0].shape  # It also checks the key.
+    items = list(key) if isinstance(key, tuple) else [key]
+    whole = [slice(None)] * (len(node.shape) - sum(x is not None and x is not ... for x in items))
+    gap = next((at for at, item in enumerate(items) if item is ...), len(items))
+    items[gap : gap + 1] = whole
+    reaches: list[Reach] = []
+    axis = 0
+    for item in items:
+        if item is not None:
+            chosen = range(node.shape[len(reaches)])[item]
+            if isinstance(chosen, int):
+                reaches.append(Reach(chosen))
+                continue
+            reaches.append(Reach(chosen.start, ((axis, chosen.step),)))
+        axis += 1
+    return viewed(node, shape, reaches)
