@@ -10,8 +10,8 @@ from benchmarks import report
 from grkernel.blas.products import matmul
 
 ROUNDS = 9
-# The smallest size shows the cost of the checks, and has no target.
-CASES = [("S", "float32", n) for n in (64, 512, 1024, 2048)] + [
+# The two smallest sizes show the cost of the checks, and have no target.
+CASES = [("S", "float32", n) for n in (64, 256, 512, 1024, 2048)] + [
     ("D", "float64", 1024),
     ("C", "complex64", 512),
     ("Z", "complex128", 512),

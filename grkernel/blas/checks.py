@@ -176,7 +176,8 @@ def _checked_array(value: Any, dtype: DType, is_written: bool) -> DeviceArray | 
 
 
 def _is_dense(array: DeviceArray) -> bool:
-    return array._dense_type is not None or any(map(array._region.layout.is_dense, ("C", "F")))
+    layout = array._region.layout
+    return array._dense_type is not None or layout.is_dense("C") or layout.is_dense("F")
 
 
 def _is_part_of(used: Layout, view: Layout) -> bool:

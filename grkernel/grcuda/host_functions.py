@@ -46,10 +46,6 @@ def bind(library: str | os.PathLike[str], name: str, signature: str | None = Non
 bind.__module__ = "grkernel"
 
 
-def host_function(library: str, signature: Signature, result: object, symbol: str) -> HostFunction:
-    return HostFunction(library, signature)
-
-
 class HostFunction:
     """A DeviceArray arrives as its address on the current device, a NumPy array as the host's."""
 
@@ -164,8 +160,6 @@ def _checked_pointer(value: Any, pointer: Pointer) -> Any:
         return _c_string(value, pointer)
     if (address := address_or_none(value)) is not None:
         return Address(address) if address else None
-    if isinstance(value, (ctypes.c_char_p, ctypes.c_wchar_p)):
-        return ctypes.cast(value, ctypes.c_void_p).value
     if isinstance(value, (bytes, *CTYPES_AGGREGATES)):
         # A bytes object has a NUL after its end, so it serves as a string too.
         value = np.frombuffer(memoryview(value), np.uint8)

@@ -21,6 +21,12 @@ from grkernel.runtime.sharing import borrowed_storages, from_dlpack
 from grkernel.runtime.storage import Storage, escaped_storages
 
 _FIRST_MAPPABLE = 4096
+_CTYPES_POINTERS: tuple[type, ...] = (
+    ctypes.c_void_p,
+    ctypes.c_char_p,
+    ctypes._Pointer,
+    type(ctypes.byref(ctypes.c_int())),
+)
 _POPULATE_READ, _POPULATE_WRITE = 22, 23  # for madvise, since Linux 5.14
 _madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
     ("madvise", ctypes.CDLL(None))
@@ -41,9 +47,9 @@ class Address(int):
     __str__ = int.__repr__
 
 
-def address_or_none(value: object) -> int | None:
+def address_or_none(value: Any) -> int | None:
     """None for what is no kind of address."""
-    if isinstance(value, (ctypes.c_void_p, ctypes._Pointer)):
+    if isinstance(value, _CTYPES_POINTERS):
         return ctypes.cast(value, ctypes.c_void_p).value or 0
     if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
         return None

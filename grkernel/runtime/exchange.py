@@ -20,13 +20,17 @@ from grkernel.runtime.placement import refuse_while_recording
 from grkernel.runtime.sharing import from_dlpack
 from grkernel.runtime.wording import count, describe
 
+Raw = int | DeviceArray | bytes | bytearray  # what is copied as bytes; an integer is an address
+
 
 def copy_from(array: DeviceArray, source: Any, elements: Any) -> None:
     with naming("copyFrom"):
         length, source = _length(array, elements), _other_end(source)
-        if isinstance(source, (int, DeviceArray)):
+        if isinstance(source, Raw):
             _copy_raw(array, source, length * array.dtype.itemsize)
             return
+        if isinstance(source, (list, tuple, range)):
+            source = source[:length]  # The rest need not fit.
         values = checked_values(source, array._region.element)
         if values.shape == array.shape and length == array.size:
             array[...] = values
@@ -39,7 +43,7 @@ def copy_from(array: DeviceArray, source: Any, elements: Any) -> None:
 def copy_to(array: DeviceArray, target: Any, elements: Any) -> None:
     with naming("copyTo"):
         length, target = _length(array, elements), _other_end(target)
-        if isinstance(target, (int, DeviceArray)):
+        if isinstance(target, Raw):
             _copy_raw(target, array, length * array.dtype.itemsize)
         elif isinstance(target, np.ndarray):
             _copy_to_ndarray(array, target, length)
@@ -57,14 +61,19 @@ def copy_bytes(target: DeviceArray | Array, source: DeviceArray | Array) -> None
         source._storage.download(source._offset, target)
 
 
-def raw_bytes(end: int | DeviceArray, nbytes: int, is_written: bool) -> DeviceArray | Array:
+def raw_bytes(end: Raw, nbytes: int, is_written: bool) -> DeviceArray | Array:
     """The first bytes at an address, or of a contiguous array."""
     if isinstance(end, int):
         return bytes_at(end, nbytes, is_written)
-    _ = end._storage.memory  # It raises if the array has been freed.
-    if nbytes > end.nbytes:
-        raise Misfit(f"the copy has {nbytes:,} bytes, and the DeviceArray has {end.nbytes:,}")
-    return bytes_in(end._storage, end._offset, nbytes)
+    size = end.nbytes if isinstance(end, DeviceArray) else len(end)
+    if nbytes > size:
+        raise Misfit(f"the copy has {nbytes:,} bytes, and the {type(end).__name__} has {size:,}")
+    if isinstance(end, DeviceArray):
+        _ = end._storage.memory  # It raises if the array has been freed.
+        return bytes_in(end._storage, end._offset, nbytes)
+    if is_written and isinstance(end, bytes):
+        raise Misfit("bytes are not writable; pass a bytearray")
+    return np.frombuffer(end, np.uint8)[:nbytes]
 
 
 @contextmanager
@@ -84,8 +93,8 @@ def _length(array: DeviceArray, elements: Any) -> int:
 
 
 def _other_end(value: Any) -> Any:
-    """An address, a DeviceArray, an ndarray or a sequence."""
-    if isinstance(value, (DeviceArray, np.ndarray, list, tuple, range)):
+    """A `Raw`, an ndarray or a sequence."""
+    if isinstance(value, (DeviceArray, np.ndarray, list, tuple, range, bytes, bytearray)):
         return value
     if (address := address_or_none(value)) is not None:
         return address
@@ -100,7 +109,7 @@ def _other_end(value: Any) -> Any:
     raise Misfit(f"expected an address, a pointer, an array or a list, got {describe(value)}")
 
 
-def _copy_raw(target: int | DeviceArray, source: int | DeviceArray, nbytes: int) -> None:
+def _copy_raw(target: Raw, source: Raw, nbytes: int) -> None:
     if isinstance(target, DeviceArray) and isinstance(source, DeviceArray):
         is_alike = (target.shape, target.dtype) == (source.shape, source.dtype)
         if is_alike and nbytes == target.nbytes:

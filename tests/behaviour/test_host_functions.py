@@ -178,7 +178,8 @@ def test_ctypes_objects_are_passed_by_reference(library):
 
     fill = cu.bind(library, "fill(pair: out pointer void, n: out pointer sint32): void")
     fill(pair := Pair(), n := ctypes.c_int())
-    assert (pair.b, n.value) == (7, 7)
+    fill(pair, ctypes.byref(other := ctypes.c_int()))
+    assert (pair.b, n.value, other.value) == (7, 7, 7)
     with pytest.raises(cu.ArgumentError, match="array of int32"):
         fill(pair, ctypes.c_short())
 

@@ -66,7 +66,7 @@ def test_arrays_that_are_alike_copy_by_index_and_others_by_bytes():
 
 @pytest.mark.parametrize(
     "make",
-    [list, np.array, bytearray, lambda v: array.array("d", v), lambda v: np.repeat(v, 2)[::2]],
+    [list, np.array, lambda v: array.array("d", v), lambda v: np.repeat(v, 2)[::2]],
 )
 def test_host_sequences_are_converted(make):
     a = cu.array([9, 9, 9], "short").copyFrom(make([1, 2, 3, 4]), 2)
@@ -126,6 +126,17 @@ def test_a_shared_part_of_a_buffer_does_not_limit_its_address():
     buffer = np.arange(64.0)
     part = cu.from_dlpack(buffer[:8])
     assert cu.DeviceArray("double", 64).copyFrom(part.pointer).tolist() == buffer.tolist()
+
+
+def test_bytes_are_copied_as_they_are():
+    values = np.array([1, 2], np.int32)
+    a = cu.DeviceArray("int", 2).copyFrom(values.tobytes()).copyTo(out := bytearray(9))
+    assert (a.tolist(), out) == ([1, 2], values.tobytes() + b"\0")
+
+
+def test_no_more_of_a_sequence_is_read_than_is_copied():
+    a = cu.DeviceArray("int", 3).copyFrom(range(10**12)).copyFrom([7, None], 1)
+    assert a.tolist() == [7, 1, 2]
 
 
 def test_a_graph_records_copies_into_an_array():
