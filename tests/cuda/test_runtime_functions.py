@@ -36,6 +36,13 @@ def test_free_memory_follows_pointers(machine, allocate):
     assert all(machine.live()[kind] == live[kind] for kind in ("Allocation", "PinnedBlock"))
 
 
+@pytest.mark.parametrize("name", ["cudaDeviceSynchronize", "cudaDeviceReset"])
+def test_launches_have_ended_after(machine, kernels, name):
+    kernels.add(1, 1)(cu.DeviceArray("int", 1), 1)
+    getattr(cu, name)()
+    assert not machine.pending_kernels()
+
+
 def test_a_prefetch_makes_the_transfers_early(machine, kernels):
     a = cu.DeviceArray("int", 4)
     a[0] = 1
@@ -92,11 +99,12 @@ def test_peer_access_covers_arrays_and_can_be_withdrawn(run_python):
         cu.cudaDeviceEnablePeerAccess(1)
         cu.cudaDeviceEnablePeerAccess(1)
         print(reaches(), len(machine.gpus[0].peers))
+        kernels.add(1, 1)(cu.DeviceArray("int", 1), 1)
         cu.cudaDeviceDisablePeerAccess(1)
-        print(reaches(), len(machine.gpus[0].peers))
+        print(reaches(), len(machine.gpus[0].peers), machine.pending_kernels())
     """
-    printed = output_of(run_python, code, simulated(architectures=[80, 86, 90]), IMPORT)
-    assert printed.splitlines() == ["[0, 1, 0] False", "True 1", "False 0"]
+    printed = output_of(run_python, code, simulated(architectures=[80, 86, 90]))
+    assert printed.splitlines() == ["[0, 1, 0] False", "True 1", "False 0 []"]
 
 
 def test_a_program_sent_to_the_cpu_stays_there(run_python):
