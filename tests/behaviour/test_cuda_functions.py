@@ -91,6 +91,16 @@ def test_the_cpu_device_claims_nothing_that_it_lacks():
         cu.cudaDeviceEnablePeerAccess(0)
 
 
+@pytest.mark.cpu_only
+def test_an_allocation_lowers_the_free_memory_before_it_is_touched():
+    properties = cu.device().properties
+    before = properties.freeDeviceMemory
+    pointer = cu.cudaMalloc(nbytes := before // 3)
+    after = properties.freeDeviceMemory
+    cu.cudaFree(pointer)
+    assert after < before - nbytes // 4  # Other processes take and release memory meanwhile.
+
+
 def test_error_strings_are_the_runtimes():
     assert [cu.cudaGetErrorString(code) for code in (0, 2, 12345)] == [
         "no error",

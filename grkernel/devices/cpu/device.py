@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from grkernel import activity
 from grkernel.compiler.image import Entry, Image
 from grkernel.devices.cpu.heap import Heap, HostMemory
-from grkernel.devices.cpu.system import system_field
+from grkernel.devices.cpu.system import absent_bytes, available_bytes, system_field
 from grkernel.devices.cpu.textures import CpuTexture
 from grkernel.errors import ArgumentError, UnsupportedError
 from grkernel.runtime.device import Bytes, Device, Function, Limits, LoadedModule, Memory
@@ -48,9 +48,9 @@ class CpuDevice(Device):
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def free_bytes(self) -> int:
-        if kibibytes := system_field("/proc/meminfo", "MemAvailable"):
-            return int(kibibytes.split()[0]) << 10
-        return os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        """Linux counts the pages of an array that nothing has touched as available."""
+        promised = sum(absent_bytes(*each) for each in self._heap.table().tolist())
+        return max(available_bytes() - promised, 0)
 
     def allocate(self, nbytes: int) -> Memory:
         with activity.span("allocation", "memory", self.name, nbytes=nbytes):
