@@ -13,11 +13,12 @@ def main() -> int:
         print("grkernel's clients start this program; see docs/hosts.md", file=sys.stderr)
         return 2
     channel = Channel()
+    lifetime = Lifetime(channel.requests)  # From the greeting on, the host may signal us, or go.
     try:
         channel.greet()
         if sys.argv[1] != str(VERSION):
             return 2
-        return Session(channel, Output(channel), Lifetime(channel.requests)).serve()
+        return Session(channel, Output(channel), lifetime).serve()
     except ConnectionError:  # The host has gone.
         return 0
 

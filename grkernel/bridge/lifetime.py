@@ -23,6 +23,7 @@ class Lifetime:
         self.request: object = None
         self.is_interruptible = False
         self._host = os.getppid()
+        self._directory = self._host_directory()
         signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -35,7 +36,15 @@ class Lifetime:
     def follow_host_directory(self) -> None:
         """Relative paths mean what they mean to the host, which may have moved."""
         with suppress(OSError):
-            os.chdir(f"/proc/{self._host}/cwd")
+            if (directory := self._host_directory()) != self._directory:
+                os.chdir(directory)
+                self._directory = directory
+
+    def _host_directory(self) -> str:
+        try:
+            return os.readlink(f"/proc/{self._host}/cwd")
+        except OSError:
+            return os.curdir
 
     def _interrupt(self, *_: object) -> None:
         if self.is_interruptible:

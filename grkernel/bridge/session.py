@@ -136,7 +136,10 @@ class Session:
 
     def _report(self, error: BaseException) -> Reply:
         names = [kind.__name__ for kind in type(error).__mro__[:-2]]
-        message = "\n".join([str(error) or names[0], *getattr(error, "__notes__", ())])
+        try:
+            message = "\n".join([str(error) or names[0], *getattr(error, "__notes__", ())])
+        except Exception:  # An error that cannot describe itself must not end the session.
+            message = f"{names[0]}{error.args}"
         found = {name: getattr(error, name, None) for name in _ERROR_DETAILS}
         details = {name: value for name, value in found.items() if isinstance(value, (str, int))}
         return b"e", self._encoder.encode(names, message, details)
