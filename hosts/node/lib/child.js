@@ -66,9 +66,9 @@ class Child {
     }
   }
 
-  write(bytes, size = bytes.length) {
+  write(bytes) {
     try {
-      for (let at = 0; at < size;) at += fs.writeSync(this.requests, bytes, at, size - at)
+      for (let at = 0; at < bytes.length;) at += fs.writeSync(this.requests, bytes, at, bytes.length - at)
     } catch (error) {
       throw error.code === 'EPIPE' ? this.#died() : error
     }
@@ -91,6 +91,14 @@ class Child {
     this.#start += at
     while (at < target.length) at += this.#read(target, at)
     return target
+  }
+
+  /** Drops input until it ends with this text. */
+  skipPast(marker) {
+    this.#start = this.#end = 0
+    for (let seen = ''; !seen.endsWith(marker);) {
+      seen = seen.slice(-marker.length) + this.#buffer.toString('latin1', 0, this.#read(this.#buffer, 0))
+    }
   }
 
   #read(target, at) {

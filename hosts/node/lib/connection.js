@@ -13,6 +13,7 @@ class Connection {
   #child = new Child()
   #writer = new Writer(this)
   #released = []
+  #isSending = false
   #isWaiting = false
   pages = new Pages(this)
   collector = new FinalizationRegistry((handle) => this.release(handle))
@@ -30,19 +31,36 @@ class Connection {
   }
 
   checkOpen() {
-    // The REPL's Ctrl-C abandons a call without running any handler, so a reply may be half read.
-    if (this.#isWaiting && this.isOpen) this.#child.close('a call to grkernel was abandoned, which ended its runtime')
+    if (this.isOpen && (this.#isWaiting || this.#isSending)) this.#recover()
     if (!this.isOpen) throw new ConnectionError(this.#child.ending)
+  }
+
+  /** The REPL's Ctrl-C abandons a call without running any handler, so a frame may be half done. */
+  #recover() {
+    if (this.#isSending) throw this.#child.close('a call to grkernel was cut short, which ended its runtime')
+    const [writer, marker] = [new Writer(this), require('node:crypto').randomUUID()]
+    writer.frame('O', ['text', marker])
+    this.#send(writer.buffer.subarray(0, writer.size))
+    this.#child.skipPast(marker)
+    this.#isWaiting = false
+  }
+
+  #send(...parts) {
+    this.#isSending = true
+    for (const part of parts) this.#child.write(part)
+    this.#isSending = false
   }
 
   request(kind, values) {
     this.checkOpen()
-    const writer = this.#writer
+    const writer = this.#writer ?? new Writer(this)
+    this.#writer = null // An argument's getter may make a request of its own.
     writer.frame(kind, values)
     this.pages.flush()
     this.#sendReleases()
     this.#isWaiting = true
-    this.#child.write(writer.buffer, writer.size)
+    this.#send(writer.buffer.subarray(0, writer.size))
+    this.#writer = writer
     return this.#reply(values[0], writer.lent)
   }
 
@@ -52,7 +70,7 @@ class Connection {
   read(memory, start, target) {
     this.checkOpen()
     this.#isWaiting = true
-    this.#child.write(rawFrame('R', [memory, start, target.length]))
+    this.#send(rawFrame('R', [memory, start, target.length]))
     return this.#reply(target, [])
   }
 
@@ -60,8 +78,7 @@ class Connection {
     this.checkOpen()
     for (let at = 0; at < bytes.length; at += WRITE_BYTES) {
       const piece = bytes.subarray(at, at + WRITE_BYTES)
-      this.#child.write(rawFrame('W', [memory, start + at], piece.length))
-      this.#child.write(piece)
+      this.#send(rawFrame('W', [memory, start + at], piece.length), piece)
     }
   }
 
@@ -79,7 +96,7 @@ class Connection {
   #sendReleases() {
     if (this.#released.length === 0) return
     const handles = bytesOf(Uint32Array.from(this.#released.splice(0)))
-    this.#child.write(Buffer.concat([rawFrame('X', [], handles.length), handles]))
+    this.#send(rawFrame('X', [], handles.length), handles)
   }
 
   #reply(target, lent) {

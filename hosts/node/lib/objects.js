@@ -10,6 +10,7 @@ const LAUNCHERS_KEPT = 64
 class Remote {
   #functions = null
   #launchers = null
+  isKept = false
 
   constructor(connection, handle, traits = '') {
     this.connection = connection
@@ -24,11 +25,9 @@ class Remote {
   }
 
   release() {
-    if (!this.connection.collector.unregister(this)) return
+    // What is kept for reuse is left to the collector, since others may hold it too.
+    if (this.isKept || !this.connection.collector.unregister(this)) return
     this.connection.release(this.handle)
-    for (const kept of [...this.#functions?.values() ?? [], ...this.#launchers?.values() ?? []]) {
-      kept[REMOTE].release()
-    }
     this.#functions = this.#launchers = null
   }
 
@@ -38,12 +37,13 @@ class Remote {
     let value = this.#functions?.get(name)
     if (value !== undefined) return value
     try {
-      value = this.connection.request('G', [proxy, name])
+      const isItem = this.traits.includes('e') && !/^\w+$/.test(name) // as in module['inc<int>']
+      value = isItem ? this.connection.operate('item', proxy, name) : this.connection.request('G', [proxy, name])
     } catch (error) {
       if (error[NAMES]?.includes('AttributeError')) return undefined
       throw error
     }
-    if (typeof value === 'function') (this.#functions ??= new Map()).set(name, value)
+    if (typeof value === 'function') (this.#functions ??= new Map()).set(name, kept(value))
     return value
   }
 
@@ -56,10 +56,15 @@ class Remote {
     if (launcher === undefined) {
       launcher = this.connection.request('C', [proxy, ...values])
       if (this.#launchers === null || this.#launchers.size >= LAUNCHERS_KEPT) this.#launchers = new Map()
-      this.#launchers.set(key, launcher)
+      this.#launchers.set(key, kept(launcher))
     }
     return launcher
   }
+}
+
+function kept(proxy) {
+  proxy[REMOTE].isKept = true
+  return proxy
 }
 
 /** A plain object at the end holds named arguments. */
