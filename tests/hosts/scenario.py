@@ -107,7 +107,7 @@ def conformance():
     a[0] = 1
     a.free()
     refused(lambda: view.__setitem__(0, 1))
-    refused(lambda: (inc(1, 2)(many[0:1], 2), cu.synchronize()), with_message=False)
+    refused(lambda: (inc(1, 1)(None, 1), cu.synchronize()), with_message=False)
 
 
 def start():

@@ -58,3 +58,20 @@ def test_sample(language, program, run):
     [source] = (ROOT / "samples" / language).glob(f"[Ss]axpy{suffix}")
     result = run(program(language, source))
     assert (result.stdout, result.returncode) == ("y[999] = 1999\n", 0), result.stderr
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("name", "fence", "printed"),
+    [
+        ("node", "javascript", "[ 0.5, 1, 1.5 ]"),
+        ("c", "c", "0.5 1 1.5"),
+        ("rust", "rust", "1.0, 1.5]"),
+    ],
+)
+def test_the_example_on_a_languages_page(program, run, tmp_path, name, fence, printed):
+    page = (ROOT / "docs" / "hosts" / f"{name}.md").read_text("utf-8")
+    source = tmp_path / f"example{languages.load(name).SUFFIX}"
+    source.write_text(page.partition(f"```{fence}\n")[2].partition("```")[0])
+    result = run(program(name, source))
+    assert printed in result.stdout, result.stderr

@@ -153,8 +153,7 @@ static void conformance(void) {
     set(a, 0, 1);
     check(grk_free(a));
     refused(grk_store(view, GRK_INDICES(0), GRK(1)));
-    check(grk_slice(many, 0, 1, 1, &other));
-    grk_status status = grk_launch(inc, ONE, (grk_dim3){2}, 0, GRK_VALUES(GRK(other), GRK(2)));
+    grk_status status = grk_launch(inc, ONE, ONE, 0, GRK_VALUES(grk_none(), GRK(1)));
     puts(grk_status_name(status ? status : grk_synchronize(cu)));
 }
 

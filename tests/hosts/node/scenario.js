@@ -95,7 +95,7 @@ const parts = {
     a[0] = 1
     a.free()
     refused(() => { view[0] = 1 })
-    refused(() => { inc(1, 2)(many.subarray(0, 1), 2); cu.synchronize() }, false)
+    refused(() => { inc(1, 1)(null, 1); cu.synchronize() }, false)
   },
 
   start() { show('started', cu.DeviceArray('int', 3).length) },

@@ -107,7 +107,7 @@ fn conformance(cu: &Runtime, source: &str) -> Result<()> {
     a.set(0, 1)?;
     a.free()?;
     refused(view.set(0, 1));
-    let launched = inc.launcher(1, 2).launch(args![&many.slice(0..1, 1)?, 2]);
+    let launched = inc.launcher(1, 1).launch(args![grkernel::Arg::none(), 1]);
     println!("{:?}", launched.and_then(|()| cu.synchronize()).unwrap_err().kind());
     Ok(())
 }
