@@ -56,7 +56,7 @@ export interface DeviceArray<T = number> extends RuntimeObject, Iterable<T>, Pic
   /** A live view, like Python's `a[start:end:step]`. */
   subarray(start?: number, end?: number, step?: number): DeviceArray<T>
   copyFrom(source: TypedArray | readonly Argument[] | DeviceArray<any> | RuntimeObject | number, count?: number): this
-  copyTo(target: TypedArray | DeviceArray<any> | RuntimeObject | number, count?: number): this
+  copyTo(target: TypedArray | T[] | DeviceArray<any> | RuntimeObject | number, count?: number): this
   /** All the elements, in the array's own order. */
   toTypedArray(): TypedArray
   toArray(): any[]

@@ -115,9 +115,20 @@ const invoke = (array, name, ...values) => array[REMOTE].connection.request('I',
 function copier(direction) {
   return function (other, ...count) {
     const elements = this[REMOTE]
-    const isCopied = count.length < 2 && elements.copy(direction, other, count[0] ?? elements.size)
+    const length = count[0] ?? elements.size
+    if (direction === 'copyTo' && Array.isArray(other) && elements.type) return copyToArray(this, other, length)
+    const isCopied = count.length < 2 && elements.copy(direction, other, length)
     return isCopied ? this : invoke(this, direction, other, ...count)
   }
+}
+
+/** Python would get a copy of a plain array, so that is filled by way of a typed one. */
+function copyToArray(array, target, length) {
+  const { Typed, loaded } = array[REMOTE].type
+  const typed = new Typed(target.length)
+  array.copyTo(typed, length)
+  for (let index = 0; index < length; index++) target[index] = loaded(typed[index])
+  return array
 }
 
 const METHODS = {

@@ -124,6 +124,9 @@ def test_javascripts_habits(node):
         assert.deepEqual([a.map((x) => 2 * x), a.join('-'), Object.keys(a)],
                          [[2, 4, 6], '1-2-3', ['0', '1', '2']])
         assert.deepEqual(a.copyFrom(new Float64Array([4, 5]), 2).toArray(), [4, 5, 3])
+        const plain = [0, 0, 9]
+        a.copyTo(plain, 2)
+        assert.deepEqual(plain, [4, 5, 9])
         assert.throws(() => a.copyFrom(new Int32Array(2)), /holds 2/)
         assert.throws(() => { a.lenght = 1 }, grkernel.ArgumentError)
         assert.throws(() => a[0.5], grkernel.IndexError)
