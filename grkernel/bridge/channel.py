@@ -53,6 +53,8 @@ class Channel:
             raise ConnectionError
         size, kind = HEADER.unpack(header)
         if kind not in _REQUEST_KINDS or size > MAX_BODY_BYTES:
+            if kind == b"Q":
+                raise ConnectionError
             raise ProtocolError(
                 f"expected a request of at most {MAX_BODY_BYTES} bytes, got a frame of kind "
                 f"{kind!r} and {size} bytes"

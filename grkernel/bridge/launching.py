@@ -29,7 +29,10 @@ def run_script(script: str, arguments: list[str]) -> NoReturn:
     if suffix == ".rb":
         command = ["ruby", "-I", str(clients / "ruby" / "lib"), "-r", "grkernel/polyglot", path]
     elif suffix == ".r":
-        command = ["Rscript", str(clients / "r" / "inst" / "polyglot.R"), path]
+        command = ["Rscript", path]
+        # As a profile, the client leaves the script its own arguments. It then reads the user's.
+        variables["GRKERNEL_R_PROFILE"] = os.environ.get("R_PROFILE_USER", "")
+        variables["R_PROFILE_USER"] = str(clients / "r" / "inst" / "polyglot.R")
     else:
         command = ["node", "--require", str(clients / "node" / "polyglot.js"), path]
         search_path = [os.environ.get("NODE_PATH"), str(clients / "node" / "lib" / "provided")]

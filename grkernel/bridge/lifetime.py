@@ -24,6 +24,8 @@ class Lifetime:
         self.is_interruptible = False
         self._host = os.getppid()
         self._directory = self._host_directory()
+        with suppress(OSError):  # R, from 4.3 on, starts it in a group that Ctrl-C would not reach.
+            os.setpgid(0, os.getpgid(self._host))
         signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)

@@ -1,0 +1,130 @@
+# frozen_string_literal: true
+
+require "monitor"
+require "stringio"
+require_relative "child"
+require_relative "decoder"
+require_relative "encoder"
+require_relative "handles"
+require_relative "pages"
+
+module GrKernel
+  # Requests and their replies, for one thread at a time.
+  class Connection
+    WRITE_BYTES = 1 << 20
+    STARTING = Mutex.new
+    @current = nil
+
+    class << self
+      def running = (@current if @current&.open?)
+
+      # The runtime starts on first use, and again after it has ended or this process was forked.
+      def current = running || STARTING.synchronize { running || (@current = new) }
+    end
+
+    attr_reader :handles, :pages
+
+    def initialize
+      @child = Child.new
+      @lock = Monitor.new
+      @handles = Handles.new(self)
+      @pages = Pages.new(self)
+      @is_waiting = false
+      @marks = 0
+    end
+
+    def open? = @child.open?
+    def check_open = @child.check_open
+
+    def close
+      exclusively { @child.close("the grkernel runtime has been closed, and its arrays and kernels with it") }
+      nil
+    end
+
+    def exclusively(&)
+      @child.check_open
+      @lock.synchronize(&)
+    end
+
+    def request(kind, values)
+      exclusively do
+        frame = Encoder.new(self).frame(kind, values)
+        @pages.flush
+        releases = @handles.take_releases
+        exchange(releases ? releases << frame : frame, values.first)
+      end
+    end
+
+    def operate(*values) = request("O", values)
+
+    # The bytes up to the memory's end, in `buffer`; nil if Python must be asked.
+    def read(memory, start, size, buffer = "".b)
+      exchange([24, "R", memory, start, size].pack("L<aq<3"), buffer, size)
+    end
+
+    def write(memory, start, bytes)
+      settle
+      return @child.write(write_header(memory, start, bytes) << bytes) if bytes.bytesize < WRITE_BYTES
+
+      @child.write_aside do |pipe|
+        piece = "".b
+        source = StringIO.new(bytes) # Slices would leave a copy of it all to the collector.
+        while source.read(WRITE_BYTES, piece)
+          pipe.write(write_header(memory, start + source.pos - piece.bytesize, piece), piece)
+        end
+      end
+    end
+
+    private
+
+    def write_header(memory, start, bytes) = [16 + bytes.bytesize, "W", memory, start].pack("L<aq<2")
+
+    def exchange(frame, target, readable = -1)
+      settle
+      begin
+        @is_waiting = true
+        @child.write(frame)
+        reply = receive(target, readable)
+        @is_waiting = false
+      rescue MalformedFrame => e
+        raise @child.close("the grkernel runtime sent a malformed frame: #{e.message}")
+      ensure
+        @child.interrupt if @is_waiting # Ctrl-C, a timeout or Thread#kill also stops the kernel.
+      end
+      return reply unless reply.is_a?(Failure)
+
+      raise reply.names.first == "ProtocolError" ? @child.close(reply.message) : reply.exception
+    end
+
+    # An exception can strike between any two reads, so what is left of an abandoned reply cannot
+    # be parsed. It ends where the echo of a new text does.
+    def settle
+      @child.check_open
+      while @is_waiting
+        mark = "after abandoned call #{@marks += 1}."
+        @child.write(Encoder.new(self).frame("O", ["text", mark]))
+        @is_waiting = !@child.skip_to(mark)
+      end
+    end
+
+    def receive(target, readable)
+      while true
+        size, kind = @child.read(5).unpack("L<a")
+        unless kind == "b" ? size <= readable : size <= Encoder::MAX_BODY_BYTES && "repw".include?(kind)
+          raise MalformedFrame, "it has the kind #{kind.inspect} and #{size} bytes"
+        end
+        return @child.read(size, target) if kind == "b"
+
+        body = @child.read(size)
+        case kind
+        when "r" then return body == "S" ? target : Decoder.new(body, @handles).value
+        when "e" then return Decoder.new(body, @handles).failure
+        when "p" then $stdout.write(body.force_encoding($stdout.external_encoding || Encoding::UTF_8))
+        else warn(Decoder.new(body, @handles).values(2).join(": "))
+        end
+      end
+    end
+  end
+
+  private_constant :Connection
+end
