@@ -65,6 +65,9 @@ def test_sample(language, program, run):
     ("name", "fence", "printed"),
     [
         ("node", "javascript", "[ 0.5, 1, 1.5 ]"),
+        ("ruby", "ruby", "[0.5, 1.0, 1.5]"),
+        ("r", "r", "[1] 0.5 1.0 1.5"),
+        ("java", "java", "[0.5, 1.0, 1.5]"),
         ("c", "c", "0.5 1 1.5"),
         ("rust", "rust", "1.0, 1.5]"),
     ],

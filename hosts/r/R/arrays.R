@@ -39,6 +39,7 @@ prepare_for_loops <- function(array, type) {
   switch(name,
     copyFrom = function(source, ...) copy_from(x, source, ...),
     copyTo = function(target, ...) copy_to(x, target, ...),
+    pointer = big_integer(member(x, name)), # As a number, it would be a vector to copyFrom.
     member(x, name)
   )
 }

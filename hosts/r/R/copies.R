@@ -85,13 +85,13 @@ copy_from <- function(x, source, ...) {
   if (...length() == 0L && !is.null(dim(source)) && identical(as.double(dim(source)), array$shape) && is.atomic(source)) {
     store_all(x, source)
   } else if (...length() > 0L || !is.null(dim(source)) || length(source) != array$size || !write_directly(array, source)) {
-    invoke(x, "copyFrom", if (length(source) == 1L && array$size == 1 && !is.object(source)) I(source) else source, ...)
+    invoke(x, "copyFrom", if (is.atomic(source) && !is.object(source)) I(source) else source, ...)
   }
   invisible(x)
 }
 
 copy_to <- function(x, target, ...) {
-  if (is.atomic(target) && length(target) != 1L) {
+  if (is.vector(target) || is.array(target)) {
     fail("ArgumentError", "copyTo cannot change an R vector; use as.vector(array), or array[]")
   }
   invoke(x, "copyTo", target, ...)

@@ -90,7 +90,7 @@ conformance <- function() {
   a[1] <- 1
   a$free()
   refused(view[1] <- 1)
-  refused({ inc(1, 2)(device_view(many, 1), 2); CU$synchronize() }, with_message = FALSE)
+  refused({ inc(1, 1)(NULL, 1); CU$synchronize() }, with_message = FALSE)
 }
 
 start <- function() show("started", length(CU$DeviceArray("int", 3)))

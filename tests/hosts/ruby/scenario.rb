@@ -89,7 +89,7 @@ def conformance
   a.free
   refused { view[0] = 1 }
   refused(with_message: false) do
-    inc.call(1, 2).call(many[0...1], 2)
+    inc.call(1, 1).call(nil, 1)
     CU.synchronize
   end
 end
