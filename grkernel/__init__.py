@@ -14,6 +14,7 @@ from grkernel.errors import (
     UnsupportedError,
 )
 from grkernel.runtime import placement as _placement
+from grkernel.runtime.arithmetic import Arithmetic as _Arithmetic
 from grkernel.runtime.array import DeviceArray
 from grkernel.runtime.building import bindkernel, buildkernel, buildmodule
 from grkernel.runtime.checking import check
@@ -25,6 +26,16 @@ from grkernel.runtime.placement import device, getdevice, getdevices, synchroniz
 if _typing.TYPE_CHECKING:
     # `eval` and `map` are not in `__all__`, or a star import would hide Python's own.
     from grkernel.blas import BLAS
+    from grkernel.fusion import (
+        LazyArray,
+        compute,
+        convolve,
+        custom_op,
+        elementwise,
+        fuse,
+        indices,
+        lazy,
+    )
     from grkernel.grcuda.binding import bindall
     from grkernel.grcuda.evaluation import eval as eval
     from grkernel.grcuda.host_functions import bind
@@ -52,6 +63,7 @@ __all__ = [
     "Kernel",
     "KernelFault",
     "LaunchError",
+    "LazyArray",
     "Map",
     "Module",
     "SignatureError",
@@ -67,11 +79,18 @@ __all__ = [
     "buildmodule",
     "capture",
     "check",
+    "compute",
+    "convolve",
+    "custom_op",
     "device",
+    "elementwise",
     "from_dlpack",
+    "fuse",
     "getdevice",
     "getdevices",
     "getoptions",
+    "indices",
+    "lazy",
     "profile",
     "shred",
     "synchronize",
@@ -79,6 +98,7 @@ __all__ = [
 ]
 
 _placement.inventory.providers = _providers.PROVIDERS
+_Arithmetic._load_engine = lambda: __import__("grkernel.fusion.dispatch", fromlist=["run"])
 
 # Imported on first use, so that programs without them start no slower.
 _MODULES_BY_NAME = {
@@ -88,8 +108,13 @@ _MODULES_BY_NAME = {
     "capture": "runtime.graph",
     "from_dlpack": "runtime.sharing",
     "BLAS": "blas",
+    "LazyArray": "fusion",
     "compute": "fusion",
+    "convolve": "fusion",
+    "custom_op": "fusion",
+    "elementwise": "fusion",
     "fuse": "fusion",
+    "indices": "fusion",
     "lazy": "fusion",
     "benchmark": "measuring",
     "profile": "measuring",

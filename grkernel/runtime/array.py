@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 from grkernel.errors import ArgumentError
 from grkernel.runtime import shortcuts
 from grkernel.runtime.allocation import allocate, checked_order, split_shape_and_order
-from grkernel.runtime.arithmetic import Arithmetic
+from grkernel.runtime.arithmetic import Arithmetic, is_tracing
+from grkernel.runtime.axes import new_shape, permutation
 from grkernel.runtime.conversion import Array, Misfit, checked_number, checked_values
 from grkernel.runtime.elements import DType, Element, element_type
 from grkernel.runtime.foreign import to_host
@@ -32,6 +34,7 @@ _ROWS_KEPT = 256
 # Writing through a shortcut dirties the whole array, so a loop first earns it by writing this part.
 _SHARE_WRITTEN_FIRST = 16
 _SMALL_NUMPY_NUMBERS = frozenset({np.float32, np.float16, np.int32, np.int64, np.uint8, np.uint32})
+_OPERANDS = (Arithmetic, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple)
 
 
 class DeviceArray(Arithmetic):
@@ -247,7 +250,13 @@ class DeviceArray(Arithmetic):
 
     def _set(self, key: Any, value: Any) -> None:
         region, is_element = self._select(key)
-        if isinstance(value, DeviceArray) and _copy_directly(region, value):
+        if isinstance(value, DeviceArray):
+            if value._region == region or _copy_directly(region, value):
+                return  # The first is how `a[key] += x` ends.
+            if value.dtype == region.element.dtype and _copy_by_kernel(region, value):
+                return
+        elif isinstance(value, Arithmetic):
+            Arithmetic._load_engine().store(DeviceArray._over(region, is_view=True), value)
             return
         try:
             if (capture := recorder()) is not None:
@@ -301,14 +310,57 @@ class DeviceArray(Arithmetic):
             )
         return bool(self.numpy())
 
+    def item(self) -> Any:
+        """The only element."""
+        if self.size != 1:
+            raise ArgumentError(f"a DeviceArray of {self.size} elements is not one number")
+        return self[(0,) * self.ndim]
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
+
+    def __index__(self) -> int:
+        return operator.index(self._number())
+
+    def __format__(self, specification: str) -> str:
+        return format(self._number(), specification) if specification else str(self)
+
+    def _number(self) -> Any:
+        if self.shape:
+            raise ArgumentError(f"a DeviceArray of shape {self.shape} is not a number; index it")
+        return self.item()
+
     def __eq__(self, other: object) -> Any:
-        """Element by element, as in NumPy; the result is a NumPy array."""
-        return self.numpy() == other
+        """Element by element. Records, and what is not a number, are compared on the host."""
+        return super().__eq__(other) if self._has_arithmetic(other) else self.numpy() == other
 
     def __ne__(self, other: object) -> Any:
-        return self.numpy() != other
+        return super().__ne__(other) if self._has_arithmetic(other) else self.numpy() != other
+
+    def _has_arithmetic(self, other: object) -> bool:
+        return self.dtype.names is None and isinstance(other, _OPERANDS)
 
     __hash__ = object.__hash__
+
+    def transpose(self, *axes: Any) -> DeviceArray:
+        """A view with the axes in this order, or else reversed."""
+        layout = self._region.layout.transposed(permutation(axes, self.ndim))
+        return DeviceArray._over(self._region.at(layout), is_view=True)
+
+    def reshape(self, *shape: Any, order: str = "C") -> DeviceArray:
+        """As in NumPy: a view where strides can give one, and else a copy."""
+        extents = new_shape(shape, self.shape, order)
+        if order == "F":
+            return self.T.reshape(extents[::-1]).T
+        if (layout := self._region.layout.reshaped(extents)) is None:
+            return self.copy("C").reshape(extents)
+        return DeviceArray._over(self._region.at(layout), is_view=True)
 
     def numpy(self) -> Array:
         """A copy of the contents, which later writes do not change."""
@@ -348,9 +400,12 @@ class DeviceArray(Arithmetic):
         return self._converted(element, self.order)
 
     def _converted(self, element: Element, order: Order) -> DeviceArray:
+        if is_tracing.get():
+            lazy: DeviceArray = Arithmetic._load_engine().lazy(self)
+            return lazy.astype(element.dtype)
         _ = self._storage.memory  # It raises if the array has been freed.
         region = allocate(self._storage.device, element, self.shape, order)
-        if not _copy_directly(region, self):
+        if not (_copy_directly(region, self) or _copy_by_kernel(region, self)):
             region.fill(host_values(self), is_new=True)
         return DeviceArray._over(region, is_view=False)
 
@@ -431,3 +486,19 @@ def _copy_directly(target: Region, source: DeviceArray) -> bool:
         capture.add_copy(DeviceArray._over(target, is_view=True), source)
         return True
     return copy_on_device(target, source._region, current_queue(target.storage.device))
+
+
+def _copy_by_kernel(target: Region, source: DeviceArray) -> bool:
+    """Copy or cast with strides, where the host would need a download or cannot be recorded."""
+    layouts = (target.layout, source._region.layout)
+    if (
+        target.layout.shape != source.shape
+        or target.element.dtype.names
+        or source.dtype.names
+        or target.storage.device is not source._storage.device
+        or not all(layout.is_aligned() for layout in layouts)
+        or (recorder() is None and source._storage.is_on_host(*layouts[1].span()))
+    ):
+        return False
+    Arithmetic._load_engine().copy_into(DeviceArray._over(target, is_view=True), source)
+    return True

@@ -9,6 +9,7 @@ from tests.toolchain import nvcc
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+SAMPLES = sorted(str(path.relative_to(ROOT / "samples")) for path in ROOT.glob("samples/**/*.py"))
 END_OF_BLOCK = "\x1e"
 
 
@@ -30,7 +31,7 @@ def run_sample(run_python, name, *arguments):
     """)
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("samples/*.py")))
+@pytest.mark.parametrize("name", SAMPLES)
 def test_sample(name, run_python):
     result = run_sample(run_python, name)
     assert (result.returncode, result.stderr) == (0, "")

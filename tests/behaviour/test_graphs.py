@@ -214,7 +214,6 @@ def test_a_refused_rebinding_changes_nothing(m, change, words):
         list,
         np.asarray,
         cu.array,
-        lambda a: a.astype("float"),
         lambda a: a.view().__enter__(),
         lambda a: a.__dlpack__(),
         lambda a: a.__setitem__(np.s_[::2], 1),
