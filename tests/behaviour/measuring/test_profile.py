@@ -80,7 +80,7 @@ def test_each_transfer_has_its_cause(module):
         assert a[0] == 6
         inc(np.zeros(8, np.int32), 8)
         b = a.copy()
-        np.sum(b)
+        np.asarray(b)
         cu.Texture(np.zeros(4, np.float32))
         with cu.device("cpu"):
             inc(b.copy(), 32)
