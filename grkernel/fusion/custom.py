@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from grkernel.fusion.fused import FusedFunction
 from grkernel.fusion.graph import OPERAND, Call, Map
 from grkernel.fusion.lazy_array import LazyArray, lazy
 from grkernel.fusion.operations.elementwise import applied, common_type, operand, typed
+from grkernel.fusion.structure import flatten, rebuild
 from grkernel.runtime.allocation import checked_shape
 from grkernel.runtime.elements import DType
 from grkernel.runtime.kernel import Kernel
@@ -43,18 +44,26 @@ def custom_op(
         if not callable(rule):
             raise ArgumentError(f"custom_op: {name} must be a function, got {describe(rule)}")
 
-    def run(*arguments: Any) -> None:
-        launch(kernel, *arguments)
+    @cache  # Equal calls then have the same function, and are merged.
+    def runner(structure: Hashable, item_count: int) -> Callable[..., object]:
+        def run(*items: Any) -> None:
+            launch(kernel, *rebuild(structure, iter(items)), *items[item_count:])
+
+        return run
 
     def operation(*arguments: Any) -> LazyArray | tuple[LazyArray, ...]:
-        given = [lazy(each) if is_array(each) else each for each in arguments]
-        described = outputs(*given)
+        items: list[Any] = []
+        structure = flatten(arguments, items)
+        given = [lazy(each) if is_array(each) else each for each in items]
+        described = outputs(*rebuild(structure, iter(given)))
         is_single = _is_one_output(described)
         kinds = tuple(
             _output(kernel.name, each) for each in ([described] if is_single else described)
         )
         places = tuple(OPERAND if isinstance(each, LazyArray) else each for each in given)
-        call = Call(kernel.name, run, places, kinds, kernel, needs_zeros=True)
+        call = Call(
+            kernel.name, runner(structure, len(items)), places, kinds, kernel, needs_zeros=True
+        )
         results = called(call, [each for each in given if isinstance(each, LazyArray)])
         return results[0] if is_single else results
 

@@ -6,7 +6,7 @@ Eager work is a fused function of one operation, so both forms share all their c
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache, partial
 from typing import Any
 
@@ -24,7 +24,6 @@ from grkernel.fusion.operations.elementwise import apply_ufunc, unsupported
 from grkernel.fusion.operations.products import matmul
 from grkernel.fusion.operations.reductions import reduce
 from grkernel.fusion.operations.table import FUNCTIONS, WITHOUT_KERNELS, Function
-from grkernel.fusion.structure import flatten
 from grkernel.runtime.arithmetic import is_tracing
 from grkernel.runtime.array import DeviceArray
 from grkernel.runtime.creation import array
@@ -62,23 +61,23 @@ def call_ufunc(
     return target
 
 
-def call_function(function: Function, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if function in WITHOUT_KERNELS:
-        return _checked(function)(*arguments, **options)
+def call_function(
+    function: Function, types: Collection[type], arguments: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    is_lazy = LazyArray in types
     if function not in FUNCTIONS:
-        items: list[Any] = []
-        flatten((arguments, options), items)
-        if LazyArray in map(type, items) or not hasattr(function, "__wrapped__"):
+        if is_lazy or not hasattr(function, "__wrapped__"):
             raise unsupported(f"np.{function.__name__}")
         return function.__wrapped__(*arguments, **options)  # NumPy's own, on snapshots
     options = dict(options)
     target = options.pop("out", None)
-    result = run(_checked(function), arguments, options)
-    return (
-        result
-        if target is None
-        else _store_result(_checked_target(target, function.__name__), result, function.__name__)
-    )
+    if is_lazy or function in WITHOUT_KERNELS:
+        result = _checked(function)(*arguments, **options)
+    else:
+        result = run(_checked(function), arguments, options)
+    if target is None:
+        return result
+    return _store_result(_checked_target(target, function.__name__), result, function.__name__)
 
 
 def store(target: DeviceArray, value: LazyArray) -> None:

@@ -30,10 +30,10 @@ class Group:
 
 
 class Output(NamedTuple):
-    """A group writes the value of `source` to `index` in the memory of `node`."""
+    """A group writes the value of `source` to the index `at` in the memory of `node`."""
 
     node: Node
-    index: Index
+    at: Index
     source: Node
 
 

@@ -45,7 +45,7 @@ class Arithmetic(NDArrayOperatorsMixin):
         return Arithmetic._load_engine().call_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        return Arithmetic._load_engine().call_function(function, arguments, options)
+        return Arithmetic._load_engine().call_function(function, types, arguments, options)
 
     def __pow__(self, other: Any) -> Any:
         # As in NumPy, where the two differ for an array of bool.

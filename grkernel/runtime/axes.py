@@ -20,6 +20,9 @@ class BadValueError(ArgumentError, ValueError):
 class BadAxisError(ArgumentError, np.exceptions.AxisError):
     """An array has no such axis."""
 
+    def __init__(self, message: str) -> None:
+        np.exceptions.AxisError.__init__(self, message)
+
 
 def integer(value: Any, what: str) -> int:
     try:

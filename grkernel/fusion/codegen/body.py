@@ -38,6 +38,8 @@ class Body:
         self._parameters: dict[Hashable, tuple[str, str, Argument]] = {}
         self._counts: Counter[str] = Counter()
         self._written = set(nest.written)
+        # Where there is only one turn, i0 is 0, and the source is that for any other size.
+        self._origin = "i0" if turns(nest.outer + nest.inner) == 1 else "0"
         self._lanes = (nest.inner if nest.by_warp else nest.outer)[-1:]
         for number, loop in enumerate(nest.outer):
             self.names[loop.axis] = f"i{number}"
@@ -93,7 +95,7 @@ class Body:
         parts = [self._term(form, *term) for term in sorted(form.terms, key=self._rank)]
         if form.offset:
             parts.append(self.size("offset", form, form.offset))
-        return " + ".join(filter(None, parts)).replace("+ -", "- ") or "0"
+        return " + ".join(filter(None, parts)).replace("+ -", "- ") or self._origin
 
     def _expression(self, value: Value) -> str:
         operation = value.operation

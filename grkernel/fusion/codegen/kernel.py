@@ -15,6 +15,7 @@ from grkernel.fusion.nest import WARP, Loop, Nest, Value, ceiling, turns
 _BLOCK = 256
 # For a row of up to so many elements, so many threads. The CPU device translates for each.
 _ROW_WIDTHS = ((4, 4), (3 * WARP, WARP), (_BLOCK + _BLOCK // 2, _BLOCK // 2))
+_TILE = 16  # A square block uses whole cache lines on both sides of a transposition.
 _MOST_BLOCKS_IN_Y = 65535
 _NAMES_IN_TITLE = 4
 _ONCE = Loop(Axis(-99, 1), 1)
@@ -51,8 +52,7 @@ def _title(nest: Nest) -> str:
 
 def _thread_for_each(body: Body, nest: Nest) -> tuple[tuple[int, ...], tuple[int, ...]]:
     *rows, last = nest.outer
-    widths = [width for most, width in _ROW_WIDTHS if rows and last.extent <= most]
-    width = widths[0] if widths else _BLOCK
+    width = _row_width(nest, rows[-1], last) if rows else _BLOCK
     column = body.names[last.axis]
     body.add(f"const {body.index_type} {column} = {_thread(body, 'blockIdx.x', 'x')};")
     if rows:
@@ -61,6 +61,15 @@ def _thread_for_each(body: Body, nest: Nest) -> tuple[tuple[int, ...], tuple[int
     blocks = ceiling(turns(rows), _BLOCK // width)
     layers = ceiling(blocks, _MOST_BLOCKS_IN_Y)
     return (ceiling(last.extent, width), ceiling(blocks, layers), layers), (width, _BLOCK // width)
+
+
+def _row_width(nest: Nest, row: Loop, column: Loop) -> int:
+    width = next((width for most, width in _ROW_WIDTHS if column.extent <= most), _BLOCK)
+    is_transposing = any(
+        abs(access.address.factor(row.axis)) == 1 < abs(access.address.factor(column.axis))
+        for access in [*nest.loads(), *nest.stores]
+    )
+    return min(width, _TILE) if is_transposing else width
 
 
 def _warp_for_each(body: Body, nest: Nest) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -32,7 +32,7 @@ _HEADERS = {"__half": "cuda_fp16.h", "__nv_bfloat16": "cuda_bf16.h"}
 _KERNELS_KEPT = 512
 
 # NumPy rounds a product before it adds, and an expression must not depend on what it is fused with.
-_OPTIONS = ("--fmad=false",)
+_OPTIONS = ("--fmad=false", "-w")
 
 
 @cache  # A dtype works its name out anew each time.

@@ -9,7 +9,7 @@ import numpy as np
 from grkernel.fusion.casting import number_type
 from grkernel.fusion.graph import Count, Node
 from grkernel.fusion.lazy_array import LazyArray, lazy
-from grkernel.fusion.operations.elementwise import operand, typed
+from grkernel.fusion.operations.elementwise import operand, typed, unsupported
 from grkernel.fusion.operations.table import implements
 from grkernel.fusion.tracing import plain
 from grkernel.fusion.views import broadcast, following, viewed
@@ -29,7 +29,6 @@ def indices(shape: Any, dtype: Any = np.int64) -> tuple[LazyArray, ...]:
     return tuple(grid(extents, axis).astype(kind) for axis in range(len(extents)))
 
 
-@implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> LazyArray:
     value = (
         lazy(fill_value)
@@ -56,14 +55,23 @@ def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> LazyArray:
     return full_like(a, 1, dtype, shape=shape)
 
 
+@implements(np.full)
+def _full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: None = None
+) -> LazyArray:
+    if (order, device) != ("C", None):
+        raise unsupported("like= with an order or a device")
+    return full(shape, fill_value, dtype)
+
+
 @implements(np.zeros)
-def zeros(shape: Any, dtype: Any = None) -> LazyArray:
-    return full(shape, 0, np.float64 if dtype is None else dtype)
+def zeros(shape: Any, dtype: Any = None, **options: Any) -> LazyArray:
+    return _full(shape, 0.0, dtype, **options)
 
 
 @implements(np.ones)
-def ones(shape: Any, dtype: Any = None, order: str = "C") -> LazyArray:
-    return full(shape, 1, np.float64 if dtype is None else dtype)
+def ones(shape: Any, dtype: Any = None, **options: Any) -> LazyArray:
+    return _full(shape, 1.0, dtype, **options)
 
 
 @implements(np.arange)

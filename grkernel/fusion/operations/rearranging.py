@@ -137,7 +137,7 @@ def windows(x: Any, window_shape: Any, axis: Any = None) -> LazyArray:
 
 @implements(np.repeat)
 def repeat(a: Any, repeats: int, axis: int | None = None) -> LazyArray:
-    x = lazy(a).ravel() if axis is None else lazy(a)
+    x = lazy(a).ravel() if axis is None or not np.ndim(a) else lazy(a)
     at, times = checked_axis(axis or 0, x.ndim), integer(repeats, "the number of repeats")
     before, extent, after = x.shape[:at], x.shape[at], x.shape[at + 1 :]
     spread = broadcast_to(expand_dims(x, at + 1), (*before, extent, times, *after))

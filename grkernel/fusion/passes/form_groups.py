@@ -87,8 +87,11 @@ class _Former:
             return False
         if isinstance(operation, Reduce):
             return not uses[0].is_inner and _can_reduce(uses[0].group, node)
-        if cost > MOST_REPEATED and repeats > max(node.size, _MANY_REPEATS):
-            return False
+        if repeats > max(node.size, _MANY_REPEATS):
+            # The loop of a product or a convolution does little else, so there any work counts.
+            times = repeats // node.size if any(use.is_inner for use in uses) else 1
+            if cost * times > MOST_REPEATED:
+                return False
         return cost * (len(uses) - 1) <= MOST_REPEATED
 
     def _group_to_join(self, node: Node, uses: list[Use]) -> Group | None:
@@ -135,7 +138,9 @@ def _evaluations(use: Use) -> int:
 def _own_cost(node: Node) -> int:
     if isinstance(node.operation, Map):
         return node.operation.cost
-    return int(isinstance(node.operation, (Concatenate, Reduce))) * len(node.operands)
+    if isinstance(node.operation, Concatenate):
+        return len(node.operands) - 1
+    return int(isinstance(node.operation, Reduce))
 
 
 def _estimate(nodes: list[Node]) -> dict[Node, _Estimate]:
