@@ -49,6 +49,7 @@ with tempfile.TemporaryDirectory(prefix="grkernel-gpu-check-") as scratch:
         simulated = results["machine"]["simulated"]
         # The suite goes last: it takes whatever time is left, and the timings get a quiet GPU.
         results["agreement"] = runner.call("agreement", "compare_all", share=0.15)
+        results["fusion"] = runner.call("fused", "measure_all", simulated, share=0.1)
         results["timings"] = {name: timings_of(name, runner, simulated) for name in CONTENDERS}
         results["suite"] = runner.suite(options.tests, simulated, folder / "suite.log")
 

@@ -12,11 +12,13 @@ SIMULATED = (
 def problems(results):
     """What is wrong with grkernel. A peer that fails is reported, but is not one."""
     own_timings = results.get("timings", {}).get("grkernel", {})
-    stages = {name: results.get(name, {}) for name in ("machine", "agreement", "suite")}
+    stages = {name: results.get(name, {}) for name in ("machine", "agreement", "fusion", "suite")}
     stages["timings"] = own_timings
     found = [f"{name} {stage['error']}" for name, stage in stages.items() if "error" in stage]
     kernels = stages["agreement"].get("kernels", {})
     found += [f"{name} differs between devices" for name, k in kernels.items() if not k["agrees"]]
+    fused = stages["fusion"].get("functions", {})
+    found += [f"fused {name} differs from NumPy" for name, f in fused.items() if not f["agrees"]]
     found += [f"the {name} benchmark failed" for name in own_timings.get("failures", ())]
     if failed := stages["suite"].get("failed"):
         found.append(f"{len(failed)} of the tests failed")
@@ -40,6 +42,7 @@ def render(results):
         ("machine", "Machine", _machine),
         ("suite", "Test suite", _suite),
         ("agreement", "CPU device against GPU", _agreement),
+        ("fusion", "Generated kernels", _fusion),
         ("timings", "Timings", _timings),
     ):
         if name in results:
@@ -83,6 +86,20 @@ def _agreement(agreement):
         rows.append([name, differ, *errors, "agrees" if kernel["agrees"] else "DIFFERS"])
     header = ["Kernel", "Elements that differ", "Largest difference", "Tolerance", "Verdict"]
     return ["Differences are relative to the kernel's largest result.", *_table(header, rows)]
+
+
+def _fusion(fusion):
+    rows = [
+        [name, each["kernels"], *(f"{each[key]:.2f}" for key in ("ms", "GB/s")), "agrees"]
+        if each["agrees"]
+        else [name, each["kernels"], "", "", "DIFFERS"]
+        for name, each in fusion.get("functions", {}).items()
+    ]
+    return [
+        "Medians of whole calls. Bandwidth counts each argument and result once; `add_one` is "
+        "about the most that a call can reach.",
+        *_table(["Function", "Launches", "ms", "GB/s", "Against NumPy"], rows),
+    ]
 
 
 def _timings(timings):

@@ -43,7 +43,7 @@ class Arguments:
         self.numbers: list[Any] = []
         self._positions: dict[int, int] = {}  # in `arrays`, by that in `_items`
         seen: dict[Hashable, int] = {}
-        key: list[Hashable] = [self._structure, current()]
+        key: list[Any] = [self._structure, current()]
         for at, item in enumerate(self._items):
             if isinstance(item, (float, np.floating)):
                 key.append(type(item))
@@ -69,7 +69,7 @@ class Arguments:
         return rebuild(self._structure, (stand_in(*each) for each in enumerate(self._items)))
 
 
-def _static(item: Any) -> Hashable:
+def _static(item: Any) -> tuple[Any, ...]:
     if type(item) is slice:
         return slice, _static(item.start), _static(item.stop), _static(item.step)
     try:

@@ -71,7 +71,7 @@ def cast(node: Node, dtype: DType) -> Node:
     if dtype.kind == "c":
         real = cast(node, part_type(dtype))
         return mapped("cast", f"make_{type_name(dtype)}({{0}}, 0)", dtype, real)
-    is_direct = FLOAT in (source, dtype) or (source, dtype) == (np.float64, np.float16)
+    is_direct = FLOAT in (source, dtype) or (source == np.float64 and dtype == np.float16)
     if (is_half(source) or is_half(dtype)) and not is_direct:
         return cast(cast(node, FLOAT), dtype)
     return mapped("cast", _conversion(source, dtype), dtype, node)

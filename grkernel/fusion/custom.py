@@ -28,6 +28,21 @@ MOST_PARAMETERS = 32
 _EXPRESSION_COST = 8  # It is not known, so it counts as a call of `exp` does.
 
 
+class CustomOperation(FusedFunction):
+    """It is pickled as the call that made it."""
+
+    def __init__(self, function: Callable[..., Any], name: str, recipe: tuple[Any, ...]) -> None:
+        function.__name__ = function.__qualname__ = name
+        super().__init__(function)
+        self._recipe = recipe
+
+    def __get__(self, instance: object, owner: type | None = None) -> CustomOperation:
+        return self  # In a class, it is not a method.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
+
+
 def custom_op(
     kernel: Kernel, outputs: Callable[..., Any], launch: Callable[..., object]
 ) -> FusedFunction:
@@ -67,8 +82,7 @@ def custom_op(
         results = called(call, [each for each in given if isinstance(each, LazyArray)])
         return results[0] if is_single else results
 
-    operation.__name__ = operation.__qualname__ = kernel.name
-    return FusedFunction(operation)
+    return CustomOperation(operation, kernel.name, (custom_op, (kernel, outputs, launch)))
 
 
 def _is_one_output(described: Any) -> bool:
@@ -129,8 +143,7 @@ def elementwise(
         arrays = [typed(each, common).astype(inner) for each in operands]
         return applied(instance(inner, outer), arrays, outer).astype(result)
 
-    operation.__name__ = operation.__qualname__ = "elementwise"
-    return FusedFunction(operation)
+    return CustomOperation(operation, "elementwise", (elementwise, (parameters, expression, dtype)))
 
 
 def _instance(names: tuple[str, ...], expression: str, common: DType, result: DType) -> Map:

@@ -23,7 +23,7 @@ WORKSPACES_KEPT = 4
 
 
 @overload
-def compute(array: Any, /) -> DeviceArray: ...  # type: ignore[overload-overlap]
+def compute(array: Any, /) -> DeviceArray: ...
 @overload
 def compute(*arrays: Any) -> tuple[DeviceArray, ...]: ...
 def compute(*arrays: Any) -> DeviceArray | tuple[DeviceArray, ...]:
@@ -80,10 +80,11 @@ class FusedFunction:
 
     def __reduce__(self) -> Any:
         named: Any = sys.modules.get(self.__module__)
-        for part in getattr(self, "__qualname__", "").split("."):
+        name = getattr(self, "__qualname__", "")
+        for part in name.split("."):
             named = getattr(named, part, None)
         if named is self:  # The function has given its name away; this is where pickle finds it.
-            self._function.__qualname__ = f"{named.__qualname__}.__wrapped__"
+            self._function.__qualname__ = f"{name}.__wrapped__"
         return fuse, (self._function,)
 
 

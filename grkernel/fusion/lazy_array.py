@@ -34,6 +34,10 @@ def _rebinding(ufunc: np.ufunc) -> Any:
     return method
 
 
+def _has_axes(value: Any) -> bool:
+    return bool(getattr(value, "ndim", 0))
+
+
 class LazyArray(Arithmetic):
     """An array that is yet to be computed. It comes from `lazy`, and goes to `compute`."""
 
@@ -88,7 +92,7 @@ class LazyArray(Arithmetic):
 
     def __getitem__(self, key: Any) -> LazyArray:
         for item in key if isinstance(key, tuple) else (key,):
-            if isinstance(item, (Arithmetic, list, bool, np.bool_)) or getattr(item, "ndim", 0):
+            if isinstance(item, (Arithmetic, list, bool, np.bool_)) or _has_axes(item):
                 raise UntraceableError(
                     f"a lazy array takes integers, slices, ... and None as indices, got "
                     f"{describe(item)}; for a mask use np.where, and for a gather a custom op"

@@ -98,13 +98,16 @@ class Nest:
     def loads(self) -> list[Load]:
         return [each.operation for each in self.values if isinstance(each.operation, Load)]
 
+    def addresses(self) -> list[Form]:
+        return [load.address for load in self.loads()] + [store.address for store in self.stores]
+
     def reductions(self) -> list[Value]:
         return [value for value in self.values if isinstance(value.operation, Reduce)]
 
     def forms(self) -> list[Form]:
         """All its index arithmetic."""
         operations = [value.operation for value in self.values]
-        forms = [access.address for access in (*self.loads(), *self.stores)]
+        forms = self.addresses()
         forms += [each.form for each in operations if isinstance(each, (Position, IsNegative))]
         return postorder(forms, lambda form: [each.dividend for each in form.quotients()])
 

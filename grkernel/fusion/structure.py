@@ -12,7 +12,7 @@ MOST_NESTING = 32
 
 def flatten(value: Any, items: list[Any], depth: int = 0) -> Hashable:
     """Appends the items, and returns the structure."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind not in (tuple, list, dict) and not (
         isinstance(value, tuple) and hasattr(kind, "_make")
     ):

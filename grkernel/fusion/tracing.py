@@ -96,18 +96,17 @@ class Traced:
     __sub__, __rsub__ = _recorded(operator.sub), _recorded(operator.sub, True)
     __mul__, __rmul__ = _recorded(operator.mul), _recorded(operator.mul, True)
     __truediv__, __rtruediv__ = _recorded(operator.truediv), _recorded(operator.truediv, True)
-    __neg__, __pos__, __abs__ = map(_recorded, (operator.neg, operator.pos, abs))
+    __neg__, __pos__, __abs__ = _recorded(operator.neg), _recorded(operator.pos), _recorded(abs)
     __floordiv__, __rfloordiv__ = _pinning(operator.floordiv), _pinning(operator.floordiv, True)
     __mod__, __rmod__ = _pinning(operator.mod), _pinning(operator.mod, True)
     __divmod__, __rdivmod__ = _pinning(divmod), _pinning(divmod, True)
     __pow__, __rpow__ = _pinning(pow), _pinning(pow, True)  # The result may be complex.
     __lt__, __le__, __eq__ = map(_pinning, (operator.lt, operator.le, operator.eq))
     __gt__, __ge__, __ne__ = map(_pinning, (operator.gt, operator.ge, operator.ne))
-    __bool__, __int__, __float__, __complex__ = map(_pinning, (bool, int, float, complex))
-    __floor__, __ceil__, __trunc__ = map(_pinning, (math.floor, math.ceil, math.trunc))
-    __round__, __hash__, __format__, __repr__, __str__ = map(
-        _pinning, (round, hash, format, repr, str)
-    )
+    __bool__, __int__, __float__ = _pinning(bool), _pinning(int), _pinning(float)
+    __complex__, __round__, __hash__ = _pinning(complex), _pinning(round), _pinning(hash)
+    __floor__, __ceil__, __trunc__ = _pinning(math.floor), _pinning(math.ceil), _pinning(math.trunc)
+    __format__, __repr__, __str__ = _pinning(format), _pinning(repr), _pinning(str)
 
 
 def plain(value: Any) -> Any:

@@ -37,6 +37,7 @@ class Arithmetic(NDArrayOperatorsMixin):
 
         @property
         def shape(self) -> tuple[int, ...]: ...
+        def item(self) -> Any: ...
         def copy(self) -> Self: ...
         def reshape(self, *shape: Any, order: str = "C") -> Self: ...
         def transpose(self, *axes: Any) -> Self: ...
@@ -50,6 +51,9 @@ class Arithmetic(NDArrayOperatorsMixin):
     def __pow__(self, other: Any) -> Any:
         # As in NumPy, where the two differ for an array of bool.
         return np.square(self) if type(other) is int and other == 2 else super().__pow__(other)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
 
     sum, prod, min, max = map(_method, ("sum", "prod", "min", "max"))
     mean, var, std, any, all = map(_method, ("mean", "var", "std", "any", "all"))

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from benchmarks.gpu_check import agreement, contenders, machine, report, stages, timings
+from benchmarks.gpu_check import agreement, contenders, fused, machine, report, stages, timings
 from tests.simulator.settings import simulated
 
 pytestmark = pytest.mark.sim_only
@@ -33,10 +33,11 @@ def test_a_rehearsal_does_every_stage_and_says_that_it_was_simulated(tmp_path):
     result, results = gpu_check(tmp_path, one_test)
     assert result.returncode == 0, result.stdout
     headings = [line for line in result.stdout.splitlines() if line.startswith("#")]
-    assert len(headings) == 5
+    assert len(headings) == 6
     assert all(heading.endswith("(SIMULATED)") for heading in headings)
     assert results["suite"]["passed"] == 1
     assert results["agreement"]["kernels"].keys() == agreement.cases().keys()
+    assert results["fusion"]["functions"].keys() == fused.CASES.keys()
     own, peer = (results["timings"][name] for name in ("grkernel", "cuda.core"))
     assert len(own["figures"]) == 11
     if machine.is_installed("cuda.core"):
@@ -84,6 +85,14 @@ def test_results_agree_within_their_tolerance_only(on_cpu, on_gpu, tolerance, ag
     verdict = agreement.compare(np.array(on_cpu), np.array(on_gpu), tolerance)
     assert verdict["agrees"] == agrees
     assert bool(report.problems({"agreement": {"kernels": {"k": verdict}}})) != agrees
+
+
+def test_a_generated_kernel_that_differs_from_numpy_is_a_problem():
+    wrong = fused.Case(lambda xp, x: x + (1 if isinstance(x, np.ndarray) else 2), (2,))
+    verdict = fused.measure(wrong, 8, repeats=1)
+    assert report.problems({"fusion": {"functions": {"f": verdict}}}) == [
+        "fused f differs from NumPy"
+    ]
 
 
 def test_work_that_was_not_done_gets_no_figure():

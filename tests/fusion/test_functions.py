@@ -32,6 +32,7 @@ def test_options_of_reductions():
             np.linalg.norm(x, axis=(0, 2)),
             np.linalg.norm(x, np.inf, 0),
             x.trace(1),
+            np.ptp(x, (0, 2)),
         ]
 
     agree(reductions, sample((3, 4, 5), "int32"))
@@ -98,7 +99,7 @@ def test_rearranging():
             np.hstack([x[0], x[1]]),
             np.vstack([x[0, 0], x[1]]),
             np.roll(x, (1, -5), (0, 2)),
-            np.triu(x, -1),
+            np.triu(np.flipud(np.fliplr(x)), -1),
             sliding_window_view(x, (2, 3), (1, 2)),
             np.tile(x[0], (2, 1, 3)),
             *np.meshgrid(x[0, 0], x[0, :, 0]),

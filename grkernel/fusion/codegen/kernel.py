@@ -66,8 +66,8 @@ def _thread_for_each(body: Body, nest: Nest) -> tuple[tuple[int, ...], tuple[int
 def _row_width(nest: Nest, row: Loop, column: Loop) -> int:
     width = next((width for most, width in _ROW_WIDTHS if column.extent <= most), _BLOCK)
     is_transposing = any(
-        abs(access.address.factor(row.axis)) == 1 < abs(access.address.factor(column.axis))
-        for access in [*nest.loads(), *nest.stores]
+        abs(address.factor(row.axis)) == 1 < abs(address.factor(column.axis))
+        for address in nest.addresses()
     )
     return min(width, _TILE) if is_transposing else width
 

@@ -79,7 +79,9 @@ def apply_ufunc(
     name, operands = ufunc.__name__, [operand(each) for each in inputs]
     if name not in NAMES and name not in _COMPOSED:
         raise unsupported(f"the ufunc {name}")
-    clues = tuple(x.dtype if isinstance(x, LazyArray) else type(example_of(x)) for x in operands)
+    clues: Any = tuple(
+        x.dtype if isinstance(x, LazyArray) else type(example_of(x)) for x in operands
+    )
     wanted = None if dtype is None else number_type(dtype, name)
     *types, result_type = _loop(ufunc, clues, wanted, casting)
     if name in COMPARISONS and (result := _compared_by_sign(ufunc, operands, types)) is not None:

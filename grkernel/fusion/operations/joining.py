@@ -24,8 +24,8 @@ def _with_extent(shape: Shape, axis: int, extent: int) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
-def _part(x: LazyArray, axis: int, *bounds: int | None) -> LazyArray:
-    return x[(slice(None),) * axis + (slice(*bounds),)]
+def _part(x: Any, axis: int, *bounds: int | None) -> LazyArray:
+    return lazy(x)[(slice(None),) * axis + (slice(*bounds),)]
 
 
 @implements(np.concatenate)

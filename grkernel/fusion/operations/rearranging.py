@@ -15,7 +15,7 @@ from grkernel.fusion.operations.table import implements
 from grkernel.fusion.tracing import plain
 from grkernel.fusion.views import broadcast, following, viewed
 from grkernel.runtime.allocation import checked_shape
-from grkernel.runtime.arithmetic import Arithmetic
+from grkernel.runtime.array import DeviceArray
 from grkernel.runtime.axes import BadValueError, checked_axes, checked_axis, integer, integers
 
 # NumPy's own code for these uses only attributes, indexing and the functions below.
@@ -26,7 +26,13 @@ for _function in (*_ATTRIBUTES, np.flip, np.split, np.array_split, np.hsplit, np
 
 @implements(np.result_type, needs_kernel=False)
 def result_type(*clues: Any) -> Any:
-    return np.result_type(*[x.dtype if isinstance(x, Arithmetic) else plain(x) for x in clues])
+    return np.result_type(
+        *[x.dtype if isinstance(x, (LazyArray, DeviceArray)) else plain(x) for x in clues]
+    )
+
+
+implements(np.flipud, needs_kernel=False)(lambda m: np.flip(m, 0))
+implements(np.fliplr, needs_kernel=False)(lambda m: np.flip(m, 1))
 
 
 @implements(np.transpose, needs_kernel=False)

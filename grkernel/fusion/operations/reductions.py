@@ -187,6 +187,11 @@ implements(np.argmax)(partial(_first_extreme, np.maximum))
 implements(np.argmin)(partial(_first_extreme, np.minimum))
 
 
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.max(lazy(a), axis, keepdims=keepdims) - np.min(lazy(a), axis, keepdims=keepdims)
+
+
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return reduce(np.add, lazy(a).astype(BOOL), axis, keepdims=keepdims)

@@ -15,13 +15,12 @@ _WORTH_A_WARP = 16  # turns
 def order_loops(nest: Nest) -> Nest:
     forms = nest.forms()
     stored = [store.address for store in nest.stores]
-    loaded = [load.address for load in nest.loads()]
     inside = needed_for(value.operands[0] for value in nest.reductions())
     reduced = [value.operation.address for value in inside if isinstance(value.operation, Load)]
 
     outer = _merged(sorted(nest.outer, key=lambda loop: -_distance(loop, stored)), forms)
     inner = _merged(sorted(nest.inner, key=lambda loop: -_distance(loop, reduced)), forms)
-    outer.sort(key=lambda loop: -_scattered(loop, reduced or loaded + stored))
+    outer.sort(key=lambda loop: -_scattered(loop, reduced or nest.addresses()))
     inner.sort(key=lambda loop: (loop.extent >= _WORTH_A_WARP, -_scattered(loop, reduced)))
 
     nest.outer, nest.inner = outer, inner
