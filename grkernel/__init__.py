@@ -22,10 +22,11 @@ from grkernel.runtime.creation import array
 from grkernel.runtime.kernel import Kernel
 from grkernel.runtime.module import Module
 from grkernel.runtime.placement import device, getdevice, getdevices, synchronize
+from grkernel.runtime.texture import Texture
 
 if _typing.TYPE_CHECKING:
-    # `eval` and `map` are not in `__all__`, or a star import would hide Python's own.
     from grkernel.blas import BLAS
+    from grkernel.cluster import chunk, map_chunks
     from grkernel.fusion import (
         LazyArray,
         compute,
@@ -47,10 +48,10 @@ if _typing.TYPE_CHECKING:
     from grkernel.runtime.graph import Graph, capture
     from grkernel.runtime.sharing import from_dlpack
     from grkernel.runtime.streams import Event, Stream
-from grkernel.runtime.texture import Texture
 
 __version__ = "0.1.0"
 
+# `eval` and `map` are left out, or a star import would hide Python's own.
 __all__ = [
     "BLAS",
     "ArgumentError",
@@ -79,6 +80,7 @@ __all__ = [
     "buildmodule",
     "capture",
     "check",
+    "chunk",
     "compute",
     "convolve",
     "custom_op",
@@ -91,6 +93,7 @@ __all__ = [
     "getoptions",
     "indices",
     "lazy",
+    "map_chunks",
     "profile",
     "shred",
     "synchronize",
@@ -139,4 +142,4 @@ if not _typing.TYPE_CHECKING:
     def __dir__():
         from grkernel.grcuda.root import CU
 
-        return sorted({*globals(), *dir(CU)})
+        return sorted({*dir(CU), "__version__"})

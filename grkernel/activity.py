@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
-
-if TYPE_CHECKING:
-    from grkernel.runtime.device import Marker
+from typing import Any, Protocol
 
 
 class Span:
@@ -26,8 +23,8 @@ class Span:
 class Observer(Protocol):
     def span(self, kind: str, name: str, device: str, detail: str, nbytes: int) -> Span: ...
 
-    def queued(self, start: Marker, end: Marker, stream: int) -> None:
-        """The work of this thread's innermost span runs later, between these two markers."""
+    def queued(self, start: Any, end: Any, stream: int) -> None:
+        """The work of this thread's innermost span runs later, between two `Marker`s of its device."""
 
 
 observer: Observer | None = None

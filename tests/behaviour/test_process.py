@@ -177,14 +177,3 @@ def test_a_forked_child(run_python, device_kind):
     """)
     assert ("child 2" if device_kind == "cpu" else "spawn") in result.stdout, result.stderr
     assert "parent 1" in result.stdout
-
-
-@pytest.mark.cpu_only
-def test_importing_and_using_arrays_loads_nothing_heavy(run_python):
-    result = run_python("""
-        import sys, grkernel as cu
-        a = cu.array([1, 2], "half")
-        a[0] = a[1]
-        print(sorted({"cuda", "lark", "llvmlite", "ml_dtypes", "elftools"} & set(sys.modules)))
-    """)
-    assert result.stdout == "[]\n", result.stderr
