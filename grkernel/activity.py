@@ -24,7 +24,7 @@ class Observer(Protocol):
     def span(self, kind: str, name: str, device: str, detail: str, nbytes: int) -> Span: ...
 
     def queued(self, start: Any, end: Any, stream: int) -> None:
-        """The work of this thread's innermost span runs later, between two `Marker`s of its device."""
+        """The work of this thread's innermost span runs later, between these two markers."""
 
 
 observer: Observer | None = None
