@@ -47,7 +47,7 @@ def _print_row(name: str, seconds: dict[str, float], row: Row) -> None:
 
 
 def _summarise(title: str, rows: dict[str, Row], column: str, **targets: float) -> None:
-    """Targets are `mean` and `least`, which are floors, and `ceiling`, which is for the mean."""
+    """`mean` and `least` are floors; `ceiling` is for the mean, and `most` for every kernel."""
     ratios = {name: r for name, row in rows.items() if (r := getattr(row, column)) is not None}
     if not ratios:
         return
@@ -57,7 +57,9 @@ def _summarise(title: str, rows: dict[str, Row], column: str, **targets: float) 
         report.line(
             title, f"{len(ratios)} kernels", "mean", mean, f"at most {limit}", mean <= limit
         )
-        report.line("", "", worst, ratios[worst])
+        most = targets.get("most")
+        verdict = (f"at most {most}", ratios[worst] <= most) if most else ()
+        report.line(f"{title}, most", "", worst, ratios[worst], *verdict)
         return
     worst = min(ratios, key=ratios.get)
     for label, which, ratio, floor in (
@@ -78,7 +80,7 @@ def _report_targets(rows: dict[str, Row]) -> None:
     _summarise("OpenMP, warp kernels", warps, "openmp")
     _summarise("share of bandwidth", rows, "bandwidth", mean=0.8)
     _summarise("cost of bounds checks", rows, "bounds", ceiling=1.15)
-    _summarise("cost of all checks", rows, "all", ceiling=50)
+    _summarise("cost of all checks", rows, "all", ceiling=50, most=50)
 
 
 def run(pocl_python: str, names: Sequence[str], skipped: Collection[str], rounds: int) -> None:
