@@ -9,6 +9,8 @@ FLOAT_SPLITTER <- 2^29 + 1
   position <- if (nargs() == 2L && !missing(i) && is.numeric(i) && length(i) == 1L && !is.na(i) &&
     i >= 1 && i <= array$extent && i == floor(i)) {
     array$origin + i * array$stride
+  } else if (nargs() == 3L && !missing(i) && !missing(..1)) {
+    position_in_matrix(array, i, ..1)
   } else {
     position_of(array, subscripts_of(i, ...))
   }
@@ -17,7 +19,7 @@ FLOAT_SPLITTER <- 2^29 + 1
     if (position <= page$base || position > page$last) page <- turn_to_page(array, position)
     if (!is.null(page)) {
       value <- page$items[[position - page$base]]
-      if (!is.na(value) || !array$is_whole) return(value)
+      if (drop && (!is.na(value) || !array$is_whole)) return(value)
     }
   }
   read_selection(x, subscripts_of(i, ...), drop)
@@ -28,6 +30,8 @@ FLOAT_SPLITTER <- 2^29 + 1
   position <- if (nargs() == 3L && !missing(i) && is.numeric(i) && length(i) == 1L && !is.na(i) &&
     i >= 1 && i <= array$extent && i == floor(i)) {
     array$origin + i * array$stride
+  } else if (nargs() == 4L && !missing(i) && !missing(..1)) {
+    position_in_matrix(array, i, ..1)
   } else {
     position_of(array, subscripts_of(i, ...))
   }
@@ -51,8 +55,11 @@ FLOAT_SPLITTER <- 2^29 + 1
     page <- array$page
     if (position <= page$base || position > page$last) page <- turn_to_page(array, position)
     if (!is.null(item) && !is.null(page)) {
+      items <- page$items # Changed where it is, the whole page would be copied.
+      page$items <- NULL
+      items[[position - page$base]] <- item
+      page$items <- items
       page$is_changed <- TRUE
-      page$items[[position - page$base]] <- item
       return(x)
     }
   }
@@ -73,6 +80,14 @@ unusual_item <- function(dtype, value) {
       unpack(TYPES$float32, pack(TYPES$float32, value))
     }
   )
+}
+
+position_in_matrix <- function(array, i, j) {
+  shape <- array$shape
+  if (length(shape) == 2L && is.numeric(i) && is.numeric(j) && length(i) == 1L && length(j) == 1L && !is.na(i + 0 + j) &&
+    i >= 1 && j >= 1 && i <= shape[[1L]] && j <= shape[[2L]] && i == floor(i) && j == floor(j) && !is.null(array$type)) {
+    array$offset + (i - 1) * array$strides[[1L]] + (j - 1) * array$strides[[2L]] + 1
+  }
 }
 
 # Of the one element that the subscripts plainly name, in its memory and from 1; or NULL.

@@ -17,7 +17,7 @@ resolve <- function(subscript, extent) {
   if (is.factor(subscript) || !(is.numeric(subscript) || is.logical(subscript) || is.null(subscript))) {
     fail("IndexError", "a DeviceArray's index must be numeric or logical, got ", class(subscript)[[1L]])
   }
-  if (identical(as.vector(subscript, "double"), 0) && is.numeric(subscript)) {
+  if (is.numeric(subscript) && length(subscript) == 1L && isTRUE(subscript == 0)) {
     fail("IndexError", "index 0 is out of range: R counts from 1")
   }
   positions <- seq_len(extent)[as.vector(subscript)]
@@ -36,18 +36,18 @@ spacing_of <- function(positions) {
   if (is_run || (step != 0 && all(diff(positions) == step))) step
 }
 
-# For one axis: the `key` for Python, and the `positions` that remain to be taken from what it gives.
+# For one axis: the `key` for Python, and the `positions` in what that gives.
 select_axis <- function(subscript, extent) {
   positions <- resolve(subscript, extent)
   count <- length(positions)
-  if (count == 0L) return(list(key = tagged(":", list(0, 0, 1)), positions = TRUE, count = 0L))
-  step <- spacing_of(positions)
-  if (is.null(step)) {
-    ends <- range(positions)
-    return(list(key = tagged(":", list(ends[[1L]] - 1, ends[[2L]], 1)), positions = positions - ends[[1L]] + 1, count = count))
+  axis <- function(start, stop, step, positions = seq_len(count), is_even = TRUE) {
+    list(key = tagged(":", list(start, if (stop >= 0) stop, step)), positions = positions, is_even = is_even, count = count)
   }
-  stop <- positions[[count]] - 1 + sign(step)
-  list(key = tagged(":", list(positions[[1L]] - 1, if (stop >= 0) stop, step)), positions = TRUE, count = count)
+  if (count == 0L) return(axis(0, 0, 1))
+  step <- spacing_of(positions)
+  if (!is.null(step)) return(axis(positions[[1L]] - 1, positions[[count]] - 1 + sign(step), step))
+  before <- min(positions) - 1
+  axis(before, max(positions), 1, positions - before, is_even = FALSE)
 }
 
 # Gives the `view`, and the `positions` that remain; `is_even` if none do.
@@ -58,10 +58,11 @@ select <- function(x, subscripts) {
     fail("IndexError", "this array has ", length(shape), " dimensions, and got ", length(subscripts), " subscripts")
   }
   axes <- Map(select_axis, subscripts, shape)
-  positions <- lapply(axes, `[[`, "positions")
   list(
     view = if (all(vapply(subscripts, isTRUE, NA))) x else operate(x, "item", lapply(axes, `[[`, "key")),
-    positions = positions, is_even = all(vapply(positions, isTRUE, NA)), count = prod(vapply(axes, `[[`, 0, "count"))
+    positions = lapply(axes, `[[`, "positions"),
+    is_even = all(vapply(axes, `[[`, NA, "is_even")),
+    count = prod(vapply(axes, `[[`, 0, "count"))
   )
 }
 
@@ -72,8 +73,7 @@ select_linear <- function(x, subscript, shape) {
     subscript <- drop((trunc(subscript) - 1) %*% remote_of(x)$places + 1)
   }
   positions <- resolve(subscript, prod(shape))
-  is_all <- isTRUE(subscript)
-  list(view = x, positions = if (is_all) rep(list(TRUE), length(shape)) else list(positions), is_even = is_all, count = length(positions))
+  list(view = x, positions = list(positions), is_even = isTRUE(subscript), count = length(positions))
 }
 
 # Python's key for the one element that the subscripts name, or for a field; else NULL.
@@ -92,7 +92,9 @@ read_selection <- function(x, subscripts, drop) {
   selection <- select(x, subscripts)
   values <- values_of(selection$view)
   if (selection$is_even) return(if (drop && length(subscripts) > 1L) drop(values) else values)
-  parts <- rep(list(TRUE), max(length(dim(values)) - length(remote_of(x)$shape), 0L)) # of a float4, say
+  has_parts <- length(dim(values)) > length(remote_of(x)$shape) # as a float4 has
+  if (has_parts && length(subscripts) == 1L) dim(values) <- c(length(x), length(values) / length(x))
+  parts <- if (has_parts) list(TRUE)
   do.call(`[`, c(list(values), selection$positions, parts, drop = drop))
 }
 
@@ -122,7 +124,7 @@ device_view <- function(x, ...) {
   shape <- remote_of(x)$shape
   if (length(subscripts) != length(shape)) fail("IndexError", "device_view takes one subscript for each dimension")
   axes <- Map(select_axis, subscripts, shape)
-  if (!all(vapply(axes, function(axis) isTRUE(axis$positions), NA))) {
+  if (!all(vapply(axes, `[[`, NA, "is_even"))) {
     fail("IndexError", "a view's subscripts must be evenly spaced")
   }
   is_dropped <- vapply(axes, `[[`, 0, "count") == 1 & !vapply(subscripts, isTRUE, NA)

@@ -39,18 +39,18 @@ module GrKernel
 
     # An element, or a live view: `a[3]`, `m[3]`, `m[3, 4]`, `a[2..]`, `a[(0..).step(2)]`.
     def [](*key)
-      return super(key[0]) if key[0].is_a?(Symbol)
-      return _row(key[0]) if key.size == 1 && @layout.shape.size > 1 && _holds?(0, key[0])
-
       start = _start(key)
       value = start && @connection.exclusively { @connection.pages.load(@layout.memory, start, @type) }
-      value.nil? ? _operate("item", _python_key(key)) : value
+      return value unless value.nil?
+      return _row(key[0]) if key.size == 1 && @layout.shape.size > 1 && _holds?(0, key[0])
+
+      super(key.size == 1 ? key[0] : key)
     end
 
     def []=(*key, value)
       packed = (start = _start(key)) && @type.pack_one(value)
       is_stored = packed && @connection.exclusively { @connection.pages.store(@layout.memory, start, packed) }
-      _operate("store", _python_key(key), value) unless is_stored
+      _operate("store", Slice.within(key.size == 1 ? key[0] : key), value) unless is_stored
     end
 
     def each
@@ -92,7 +92,6 @@ module GrKernel
     private
 
     def _invoke(name, *arguments) = @connection.request("I", [self, name, *arguments])
-    def _python_key(key) = Slice.within(key.size == 1 ? key[0] : key)
     def _holds?(axis, index) = index.is_a?(Integer) && index >= 0 && index < @layout.shape[axis]
     def _first_byte = @layout.offset * @type.bytes
 
