@@ -18,6 +18,7 @@ from grkernel.runtime.array import DeviceArray
 from grkernel.runtime.graph import Graph, capture
 from grkernel.runtime.kernel import Kernel
 from grkernel.runtime.wording import describe
+from grkernel.tracebacks import hiding_own_frames
 
 WORKSPACES_KEPT = 4
 
@@ -26,6 +27,7 @@ WORKSPACES_KEPT = 4
 def compute(array: Any, /) -> DeviceArray: ...
 @overload
 def compute(*arrays: Any) -> tuple[DeviceArray, ...]: ...
+@hiding_own_frames
 def compute(*arrays: Any) -> DeviceArray | tuple[DeviceArray, ...]:
     """Evaluate lazy arrays together, into new DeviceArrays: one, or a tuple for several."""
     for each in arrays:
@@ -53,6 +55,7 @@ class FusedFunction:
         self._function = function
         self._cache = PlanCache(function, WORKSPACES_KEPT)
 
+    @hiding_own_frames
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         if stays_lazy((arguments, named)):
             return self._function(*arguments, **named)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from grkernel.runtime.axes import BadValueError, checked_axes, checked_axis
+from grkernel.tracebacks import hiding_own_frames
 
 # While a fused function is traced, operations on a DeviceArray join its graph, and do not run.
 is_tracing: ContextVar[bool] = ContextVar("grkernel_is_tracing", default=False)
@@ -42,9 +43,11 @@ class Arithmetic(NDArrayOperatorsMixin):
         def reshape(self, *shape: Any, order: str = "C") -> Self: ...
         def transpose(self, *axes: Any) -> Self: ...
 
+    @hiding_own_frames
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         return Arithmetic._load_engine().call_ufunc(ufunc, method, inputs, options)
 
+    @hiding_own_frames
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         return Arithmetic._load_engine().call_function(function, types, arguments, options)
 

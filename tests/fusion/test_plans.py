@@ -145,6 +145,13 @@ def test_ten_thousand_nodes(function):
     assert len(set(fused.kernels(x))) < 8
 
 
+def test_a_kernel_has_a_bounded_number_of_arrays():
+    arrays = [cu.DeviceArray("int", 2) for _ in range(300)]
+    counts = [source.count("__restrict__") for source in sources(sum, arrays)]
+    assert len(counts) == 4
+    assert max(counts) < 100
+
+
 def test_results_are_separate_arrays():
     a = cu.array([1, 2])
     x = cu.lazy(a)

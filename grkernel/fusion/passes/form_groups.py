@@ -16,7 +16,8 @@ from grkernel.fusion.uses import Group, Output, Use, operand_uses, reduced_by, s
 from grkernel.runtime.layout import Shape
 
 # Costs count plain operations; `exp` and its like count as several.
-MOST_IN_KERNEL = 512  # The time to build a kernel grows faster than its size.
+MOST_IN_KERNEL = 512  # The time to build a kernel grows faster than its size,
+MOST_ACCESSES = 96  # and faster still than the number of its loads and stores.
 MOST_REPEATED = 20  # about what a store and a load of an element cost
 MOST_PIECES = 8  # A fused concatenation evaluates every piece for every element.
 _MANY_REPEATS = 1 << 20
@@ -66,9 +67,8 @@ class _Former:
         else:
             group = self._group_to_join(node, uses) or self._new_group(node.shape)
             self.homes[node] = home = group.own_use()
-            self.uses[node][home] = None
+            self._add_use(node, home)
             group.outputs.append(Output(node, home.at, node))
-            group.cost += 1
             self._compute(node, home)
 
     def _fuses(self, node: Node, uses: list[Use]) -> bool:
@@ -77,7 +77,7 @@ class _Former:
             return all(form.depth() < _DEEPEST_DIVISION for use in uses for form in use.at)
         if isinstance(operation, View) or not node.operands:
             return True
-        if any(use.group.cost >= MOST_IN_KERNEL for use in uses):
+        if any(_is_full(use.group) for use in uses):
             return False
         if isinstance(operation, Concatenate) and len(node.operands) > MOST_PIECES:
             return False
@@ -96,7 +96,7 @@ class _Former:
 
     def _group_to_join(self, node: Node, uses: list[Use]) -> Group | None:
         group = self._latest.get(node.shape)
-        if group is None or group.cost >= MOST_IN_KERNEL:
+        if group is None or _is_full(group):
             return None
         home = group.own_use()
         runs_in_time = self._wanted.get(node, -1) < group.number and all(
@@ -112,18 +112,28 @@ class _Former:
 
     def _compute(self, node: Node, use: Use) -> None:
         use.group.cost += _own_cost(node)
+        use.group.loads -= 1
         if isinstance(node.operation, Reduce):
             use.group.reduction = node
         for operand, its_use in operand_uses(node, use):
-            self.uses[operand][its_use] = None
+            self._add_use(operand, its_use)
+
+    def _add_use(self, node: Node, use: Use) -> None:
+        if use not in self.uses[node]:
+            self.uses[node][use] = None
+            use.group.loads += 1
 
     def _store_pieces(self, node: Node, axis: int) -> None:
         self.homes[node], start = None, 0
         for piece in node.operands:
             use = self._new_group(piece.shape).own_use()
             use.group.outputs.append(Output(node, shifted(use.at, axis, start), piece))
-            self.uses[piece][use] = None
+            self._add_use(piece, use)
             start += piece.shape[axis]
+
+
+def _is_full(group: Group) -> bool:
+    return group.cost >= MOST_IN_KERNEL or group.loads + len(group.outputs) >= MOST_ACCESSES
 
 
 def _can_reduce(group: Group, node: Node) -> bool:
