@@ -25,7 +25,7 @@ test-install: $(VENV)/.dev
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m tests.behaviour.execution.random_kernels 0 $(or $(COUNT),20000)
 
-bench: $(VENV)/.dev .pocl/bin/python
+bench: $(VENV)/.bench .pocl/bin/python
 	$(BIN)/python -m benchmarks
 
 .pocl/bin/python:
@@ -50,3 +50,7 @@ $(VENV)/.runtime: pyproject.toml | $(BIN)/python
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/.runtime
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	touch $@

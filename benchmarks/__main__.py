@@ -7,6 +7,7 @@ import grkernel as cu
 from benchmarks import (
     blas,
     elements,
+    fusion,
     hosts,
     kernels,
     launches,
@@ -27,6 +28,7 @@ parts = {
     "launches": launches.run,
     "elements": elements.run,
     "blas": blas.run,
+    "fusion": lambda: fusion.run(options.rounds),
     "startup": startup.run,
     "hosts": hosts.run,
 }
