@@ -124,3 +124,19 @@ def test_instructions_follow_the_isa(start):
                 wrong.append(f"{mnemonic} {values}: {scalar:#x} and {vector:#x}")
                 break
     assert wrong == []
+
+
+def test_rounding_down_a_small_addition_to_a_large_number():
+    """Whole warps of these take a shorter way than the mixed cases above."""
+    kernel = cu.buildkernel("""__global__ void k(const float* a, const float* b, float* c) {
+        int i = threadIdx.x; c[i] = __fmaf_rd(a[i], b[i], c[i]); }""")
+    generator = np.random.default_rng(0)
+    c = generator.choice(np.float32([1e-45, 1e-38, 1, 2**23, 12582913, 3.4028235e38]), 1024)
+    c *= generator.choice(np.float32([1, -1]), 1024)
+    a = (c * generator.choice([0, 1e-30, 1e-8, 2**-10, 0.1], 1024)).astype(np.float32)
+    b = generator.choice(np.float32([0, -0.0, 1e-30, -1e-30, 0.3, -0.3, 1, -1]), 1024)
+    b[np.abs(c) > 1e38] *= 1e-9  # or an overflow would send the whole warp the long way
+    cases = zip(a.tolist(), b.tolist(), c.tolist(), strict=True)
+    expected = [exact.fused(*case, "f32", "rm") for case in cases]
+    kernel(1, 1024)(a, b, c)
+    assert c.view(np.uint32).tolist() == expected

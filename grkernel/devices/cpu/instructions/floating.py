@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from grkernel.devices.cpu.codegen.values import F32, Value, select
-from grkernel.devices.cpu.instructions.rounding import flush, fused_single, in_mode, saturate
+from grkernel.devices.cpu.instructions.rounding import (
+    flush,
+    fused_down,
+    fused_single,
+    in_mode,
+    saturate,
+)
 from grkernel.devices.cpu.instructions.table import FLOATS, ROUNDING, choice, row
 from grkernel.devices.cpu.ptx.syntax import Instruction
 
@@ -28,7 +34,7 @@ def as_fused(opcode: str, mode: str, a: Value, b: Value, c: Value | None = None)
         return fused_single(a, b, a.like(0.0 if mode == "rm" else -0.0), mode)
     if c is None:
         return fused_single(a, a.like(1), b if opcode == "add" else -b, mode)
-    return fused_single(a, b, c, mode)
+    return fused_down(a, b, c) if mode == "rm" else fused_single(a, b, c, mode)
 
 
 @row("add sub mul", FLOATS, "T T", f"{ROUNDING} ftz sat")

@@ -81,6 +81,25 @@ def fused_single(a: Value, b: Value, c: Value, mode: str) -> Value:
     return redirect(nearest, select(negative, above, below), select(negative, below, above), mode)
 
 
+def fused_down(a: Value, b: Value, c: Value) -> Value:
+    """`fma.rm`, which `expf` uses to add a little to a large number. That needs no doubles."""
+    nearest = a.apply("fma", b, c)
+    gap = c - nearest
+    is_inexact = ~(abs(gap) < abs(c) * 0.25)  # Numbers within a factor of two subtract exactly.
+    if is_inexact.lanes:
+        is_inexact = is_inexact.view(Type("u", is_inexact.lanes), 0).ne(0)
+
+    def quickly() -> list[Value]:
+        too_high = a.apply("fma", b, gap).signed < 0  # An error that underflows keeps its sign.
+        bits = nearest.signed
+        return [select(too_high, bits - (c.signed >> 31 | 1), bits).view(nearest.type)]
+
+    def slowly() -> list[Value]:
+        return [fused_single(a, b, c, "rm")]
+
+    return a.builder.choose(is_inexact, slowly, quickly, unlikely=True)[0]
+
+
 def in_mode(name: str, operation: Callable[..., Value], mode: str, *operands: Value) -> Value:
     """Run an operation under the processor's own rounding mode: exact, but slow to switch."""
     if mode == "rn":
