@@ -23,6 +23,11 @@ _VARIABLE = re.compile(
     r"(?m)^[ \t]*(?:\.(?:visible|weak|common)\s+)?\.(?:global|const)\s[^;=\n]*?"
     rf"\s({_NAME})\s*(?:\[\d*\]\s*)*(?:=[^;]*+|;)"
 )
+_DEFINITION = re.compile(
+    rf"\.(?:entry|func)\s+(?:\([^()]*\)\s*)?({_NAME})[^{{}};]*\{{"
+    rf"| ({_NAME})(?:\[\d*\])* = ([^;]*);"
+)
+_BRACE = re.compile(rf"{_COMMENT_OR_STRING}|[{{}}]")
 
 
 class Slot(NamedTuple):
@@ -78,6 +83,22 @@ def _module_variables(code: str) -> Iterator[str]:
         counted = match.start()
         if not depth:
             yield match[1]
+
+
+def definitions(text: str) -> dict[str, str]:
+    """By symbol, the body of each function and the initial value of each variable, in NVRTC's PTX.
+
+    Inline assembly has braces of its own, at the start of a line too, so they must be counted.
+    """
+    found, position = {}, 0
+    while match := _DEFINITION.search(text, position):
+        position, depth = match.end(), 1
+        for brace in _BRACE.finditer(text, position) if match[1] else ():
+            position, depth = brace.end(), depth + (brace[0] == "{") - (brace[0] == "}")
+            if not depth:
+                break
+        found[match[1] or match[2]] = match[3] or text[match.end() : position]
+    return found
 
 
 def without_comments(text: str) -> str:

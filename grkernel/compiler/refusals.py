@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 
 from grkernel.compiler.installation import header_folders
+from grkernel.compiler.ptx import definitions
 
 _MARK = "needs the device runtime: "
 _RUNTIME_HEADERS = ("cuda_runtime_api.h", "cuda_device_runtime_api.h", "cuda_runtime.h")
-_FUNCTION = re.compile(r"(?m)^(?:\.\w+\s+)*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
 
 
 @cache
@@ -35,14 +35,12 @@ def marked_body(number: int) -> str:
 
 
 def refused_functions(ptx: str, reasons: Sequence[str]) -> dict[str, str]:
-    """By symbol, why each cannot run."""
+    """By symbol, why each cannot run. A table of functions counts as a caller of them all."""
     if not reasons:
         return {}
-    _, *parts = _FUNCTION.split(ptx)
     found: dict[str, str] = {}
     callers: dict[str, set[str]] = {}
-    for symbol, text in zip(parts[::2], parts[1::2], strict=True):
-        body = text.partition("\n}")[0] if text.partition(";")[0].count("{") else ""
+    for symbol, body in definitions(ptx).items():
         if mark := re.search(rf"// {_MARK}(\d+)", body):
             found[symbol] = reasons[int(mark[1])]
         for name in re.findall(r"[\w$]+", body):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 
+from grkernel.compiler.ptx import definitions
 from grkernel.errors import CompileError
 from grkernel.nidl.demangle import demangle
 
@@ -15,7 +16,7 @@ _VARIABLE = re.compile(
     r"(?m)^[ \t]*(?:\.(?:visible|weak) )?\.(shared|const) \.align \d+ \.[a-z](\d+) "
     r"([\w$]+)((?:\[\d+\])*)"
 )
-_KERNEL = re.compile(r"(?ms)\.entry ([\w$]+)\(.*?^\}$")
+_KERNEL = re.compile(r"\.entry ([\w$]+)")
 
 
 def check_resources(ptx: str, origin: str) -> None:
@@ -33,12 +34,13 @@ def check_resources(ptx: str, origin: str) -> None:
         r"\.target sm_\d+[af]", ptx
     ):
         return
-    for kernel in _KERNEL.finditer(ptx):
-        used = set(re.findall(r"[\w$]+", kernel[0]))
+    bodies = definitions(ptx)
+    for kernel in _KERNEL.findall(ptx):
+        used = set(re.findall(r"[\w$]+", bodies.get(kernel, "")))
         total = sum(size for name, size in sizes["shared"].items() if name in used)
         if total > MAX_STATIC_SHARED_BYTES:
             raise CompileError(
-                f"{origin}: {demangle(kernel[1]).name} has {total} bytes of __shared__ variables, "
+                f"{origin}: {demangle(kernel).name} has {total} bytes of __shared__ variables, "
                 f"and a GPU allows {MAX_STATIC_SHARED_BYTES}. For more, declare an `extern "
                 "__shared__` array and launch with kernel(grid, block, shared_bytes)"
             )

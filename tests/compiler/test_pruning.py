@@ -74,6 +74,24 @@ def test_only_kernels_that_need_the_runtime_are_refused(target, options):
     assert options or list(map(stored_constant, entries)) == [7, 9]
 
 
+@pytest.mark.parametrize("options", [(), "-G"])
+def test_a_launch_is_found_behind_inline_assembly_and_tables(options):
+    unit = SourceUnit(
+        PARALLEL
+        + r"""
+        __device__ int* other() { return nullptr; }
+        __device__ int* (*table[])() = {other, grab};
+        __global__ void chosen(int* out) { *out = *table[*out](); }
+        __global__ void late(int* out) { asm volatile("{\n}\n"); if (*out) grab(); }
+        __global__ void last(int* out) { *out = 1; }""",
+        options,
+    )
+    for name in "chosen", "late":
+        with pytest.raises(UnsupportedError, match="dynamic parallelism"):
+            unit.entry(CPU, name)
+    assert "last" in unit.entry(CPU, "last").symbol
+
+
 @pytest.mark.parametrize("mistake", ["typo", "cudaTypo()"])
 def test_a_mistake_beside_a_launch_is_still_an_error(mistake):
     source = PARALLEL.replace("(out); }", f"(out); *out = {mistake}; }}")

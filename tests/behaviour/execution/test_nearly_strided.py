@@ -43,3 +43,30 @@ def test_each_path_is_checked(n):
     )
     with pytest.raises(cu.KernelFault, match=r"thread \(50, 0, 0\): index 50 of"):
         kernel(1, 64)(np.zeros(50, np.int32), np.zeros(64, np.int32), n)
+
+
+def test_a_long_hash_of_such_an_index():
+    kernel = cu.buildkernel("""
+        __global__ void k(const int* x, const unsigned* key, int* y, int n) {
+          unsigned h = threadIdx.x % n;
+          #pragma unroll
+          for (int j = 0; j < 64; j++) h = (h + key[j]) * 0x9E3779B1u;
+          y[threadIdx.x] = x[h >> 24];
+        }""")
+    x, key = np.arange(256, dtype=np.int32), np.arange(64, dtype=np.uint32)
+    y, hashes = np.zeros(64, np.int32), key % 50
+    kernel(1, 64)(x, key, y, 50)
+    for word in key:
+        hashes = (hashes + word) * np.uint32(0x9E3779B1)
+    np.testing.assert_array_equal(y, hashes >> 24)
+
+
+def test_such_an_index_may_number_a_barrier():
+    kernel = cu.buildkernel("""
+        __global__ void k(int* y, int n) {
+          asm volatile("bar.sync %0, 32;" :: "r"(threadIdx.x % n / 32 + 1));
+          y[threadIdx.x % n] = threadIdx.x;
+        }""")
+    y = np.zeros(64, np.int32)
+    kernel(1, 64)(y, 64)
+    np.testing.assert_array_equal(y, range(64))

@@ -11,6 +11,7 @@ from grkernel.devices.cpu.passes.shape import signed
 from grkernel.devices.cpu.ptx.syntax import TYPE_BITS, Instruction, Operand, Register
 
 _LONG_RUN = 64  # lanes; what changes more often than this is not worth a guess
+_LARGEST = 2**128  # a hash multiplies its stride on and on, past what a float holds
 _KEEPING = ("mov", "cvt", "cvta", "abs")
 
 
@@ -21,7 +22,9 @@ class Guesses:
         for block in frontiers.running():
             for op in block.instructions:
                 if op.outputs and self._rules.shapes[op.outputs[0]].is_varying:
-                    self._strides.update(dict.fromkeys(op.outputs, self._result(op)))
+                    stride = self._result(op)
+                    is_sane = stride is not None and abs(stride) < _LARGEST
+                    self._strides.update(dict.fromkeys(op.outputs, stride if is_sane else None))
             for variable, value in block.copies.items():
                 # Of several assignments, one that counts up says the most.
                 if self._strides.get(variable, 0) == 0:
@@ -42,7 +45,8 @@ class Guesses:
             return None
         if not any(strides):
             return 0
-        if any(type[0] not in "bus" for type in op.types) or len(op.outputs) != 1:
+        is_integer = op.types and all(type[0] in "bus" for type in op.types)
+        if not is_integer or len(op.outputs) != 1:
             return None
         if len(strides) == 1:
             factor = 1 if opcode in _KEEPING else -1 if opcode in ("neg", "not") else None
