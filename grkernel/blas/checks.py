@@ -30,9 +30,9 @@ class CheckedCall:
 
     def __init__(self, routine: str, dtype: DType, arguments: Mapping[str, Any]) -> None:
         self._routine, self._dtype = routine, dtype
-        self.output = "C" if routine == "gemm" else "y"
+        self._output = "C" if routine == "gemm" else "y"
         self.integers: dict[str, int] = {}
-        self.numbers: dict[str, Array] = {}  # the factors that are not arrays
+        self.numbers: dict[str, complex] = {}  # the factors that are not arrays
         self.arrays: dict[str, DeviceArray | Array] = {}
         self._blamed = ""  # the parameter that is being checked
         try:
@@ -59,9 +59,9 @@ class CheckedCall:
     def _take(self, name: str, value: Any) -> None:
         is_array = isinstance(value, DeviceArray) or (isinstance(value, np.ndarray) and value.ndim)
         if name in ARRAYS or (name in FACTORS and is_array):
-            self.arrays[name] = _checked_array(value, self._dtype, name == self.output)
+            self.arrays[name] = _checked_array(value, self._dtype, name == self._output)
         elif name in FACTORS:
-            self.numbers[name] = np.array(checked_number(value, self._dtype), self._dtype)
+            self.numbers[name] = checked_number(value, self._dtype)
         elif name in OPS:
             self.integers[name] = _checked_op(value)
         else:
@@ -125,7 +125,7 @@ class CheckedCall:
             )
 
     def _require_apart(self, name: str, used: Layout) -> None:
-        output, integers = self.output, self.integers
+        output, integers = self._output, self.integers
         if name == output:
             return
         parts = (self.arrays[name], used), (self.arrays[output], self._used[output])

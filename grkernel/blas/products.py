@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,16 +13,21 @@ from grkernel.errors import ArgumentError, UnsupportedError
 from grkernel.runtime.allocation import allocate
 from grkernel.runtime.array import DeviceArray
 from grkernel.runtime.blas_contract import LETTERS
-from grkernel.runtime.calls import Call, Plan
-from grkernel.runtime.device import Code, Device
-from grkernel.runtime.elements import DType
-from grkernel.runtime.layout import Layout, Shape
+from grkernel.runtime.calls import Call
+from grkernel.runtime.device import Device, Prepare
+from grkernel.runtime.elements import DType, Element
+from grkernel.runtime.layout import Layout, Order, Shape
 from grkernel.runtime.placement import current
-from grkernel.runtime.residence import Operand
 
 _TYPES = ("float16", "bfloat16", *LETTERS)
+_FORMS_KEPT = 256
 
 
+class _NeedsCopies(ArgumentError):
+    """The BLAS cannot work on the arrays where they lie. Only a graph's rebind lets this out."""
+
+
+@lru_cache(_FORMS_KEPT)
 def can_multiply(dtype: DType, device: Device) -> bool:
     try:
         return dtype.name in _TYPES and device.blas().can_multiply(dtype)
@@ -30,6 +35,7 @@ def can_multiply(dtype: DType, device: Device) -> bool:
         return False
 
 
+@lru_cache(_FORMS_KEPT)
 def product_shape(a: Shape, b: Shape) -> Shape:
     problem = f"matmul: cannot multiply shapes {a} and {b}"
     if not (a and b):
@@ -50,68 +56,82 @@ def product_shape(a: Shape, b: Shape) -> Shape:
 
 def matmul(a: DeviceArray, b: DeviceArray, out: DeviceArray | None = None) -> DeviceArray:
     """`a @ b` on the current device, for arrays of one type. `out` may overlap them."""
-    device, shape = current(), product_shape(a.shape, b.shape)
-    _check(device, shape, [a, b] if out is None else [a, b, out])
+    device = current()
     if out is None:
-        out = _new(device, a, shape)
-    if out.size == 0:
-        return out
-    left, right, result = a, b, out
-    if b.ndim == 1:
-        right, result = _with_axis(b, 1), _with_axis(result, result.ndim)
-    if a.ndim == 1:
-        left, result = _with_axis(a, 0), _with_axis(result, result.ndim - 1)
-    if left.shape[-1] == 0:  # The sums are 0, and not every BLAS writes them.
-        left, right = _new(device, a, (result.shape[-2], 1)), _new(device, a, (1, result.shape[-1]))
-    left, right = _readable(device, left), _readable(device, right)
-    is_direct = device.blas().takes(result._region.layout, True) and _is_apart(result, left, right)
-    written = result if is_direct else _new(device, a, result.shape)
-    arguments = {"a": left, "b": right, "out": written}
-    Call("matmul", device, _plan, arguments, has_parameters=False).submit()
-    if not is_direct:
-        repack(result, written)
+        orders = {each.order for each in (a, b) if each.ndim > 1}
+        out = _new(device, a, product_shape(a.shape, b.shape), "F" if orders == {"F"} else "C")
+    try:
+        call = Call("matmul", device, _plan, (a, b, out))
+    except _NeedsCopies:
+        _multiply_copies(device, a, b, out)
+    else:
+        call.submit()
     return out
 
 
-def _check(device: Device, shape: Shape, arrays: list[DeviceArray]) -> None:
-    dtype, is_known = arrays[0].dtype, arrays[0]._region.element.name in _TYPES
-    for each in arrays:
-        _ = each._storage.memory  # It raises if the array has been freed.
-        if each.dtype != dtype or not is_known:
-            got = ", ".join(str(array.dtype) for array in arrays)
-            raise ArgumentError(f"matmul: expected arrays of one floating-point type, got {got}")
-    for out in arrays[2:]:
-        if out.shape != shape:
-            raise ArgumentError(f"matmul: expected `out` with shape {shape}, got {out.shape}")
-        strides = out._region.layout.strides
-        if out.size and any(n > 1 and not step for n, step in zip(shape, strides, strict=True)):
-            raise ArgumentError("matmul: the elements of `out` share memory; pass out.copy()")
-    if not device.blas().can_multiply(dtype):
+def _multiply_copies(device: Device, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
+    layouts = _as_matrices(*(each._region.layout for each in (a, b, out)))
+    left, right, result = map(_view, (a, b, out), layouts)
+    if left.shape[-1] == 0:  # The sums are 0, and not every BLAS writes them.
+        left, right = (
+            _new(device, a, (*result.shape[:-1], 1)),
+            _new(device, a, (1, result.shape[-1])),
+        )
+    left, right = _readable(device, left), _readable(device, right)
+    is_direct = device.blas().takes(result._region.layout, True) and _is_apart(result, left, right)
+    written = result if is_direct else _new(device, a, result.shape)
+    Call("matmul", device, _plan, (left, right, written)).submit()
+    if not is_direct:
+        repack(result, written)
+
+
+def _plan(
+    device: Device, arrays: Sequence[DeviceArray]
+) -> tuple[Sequence[DeviceArray], Prepare | None]:
+    a, b, out = arrays
+    _ = a._storage.memory, b._storage.memory, out._storage.memory  # It raises if one is freed.
+    prepare = _checked(device, a._region[1:3], b._region[1:3], out._region[1:3])
+    if not _is_apart(out, a, b):
+        raise _NeedsCopies("matmul: the result would overlap an operand; give it another array")
+    return arrays, prepare
+
+
+@lru_cache(_FORMS_KEPT)
+def _checked(device: Device, *arrays: tuple[Element, Layout]) -> Prepare | None:
+    """All that depends on types and layouts alone."""
+    elements, (a, b, out) = zip(*arrays, strict=True)
+    shape, dtype, blas = product_shape(a.shape, b.shape), elements[0].dtype, device.blas()
+    if len(set(elements)) > 1 or elements[0].name not in _TYPES:
+        got = ", ".join(str(element.dtype) for element in elements)
+        raise ArgumentError(f"matmul: expected arrays of one floating-point type, got {got}")
+    if out.shape != shape:
+        raise ArgumentError(f"matmul: expected `out` with shape {shape}, got {out.shape}")
+    if out.size and any(n > 1 and not step for n, step in zip(shape, out.strides, strict=True)):
+        raise ArgumentError("matmul: the elements of `out` share memory; pass out.copy()")
+    if not blas.can_multiply(dtype):
         raise UnsupportedError(
             f"matmul: {device.description} cannot multiply {dtype}; convert it with astype('float')"
         )
+    if out.size == 0:
+        return None
+    a, b, out = _as_matrices(a, b, out)
+    if not (a.size and blas.takes(a, False) and blas.takes(b, False) and blas.takes(out, True)):
+        raise _NeedsCopies("matmul: the BLAS cannot use a view with these strides; pass a copy")
+    return blas.matmul(dtype, *(_broadcast(each, out.shape[:-2]) for each in (a, b, out)))
 
 
-def _plan(device: Device, arrays: Mapping[str, Any]) -> Plan:
-    a, b, out = arrays.values()
-    if not _is_apart(out, a, b):  # Only a rebind can bring this about.
-        raise ArgumentError("matmul: the result would overlap an operand; give it another array")
-    blas, dtype, batch = device.blas(), out.dtype, out.shape[:-2]
-    layouts = {name: _broadcast(each._region.layout, batch) for name, each in arrays.items()}
-
-    def prepare(addresses: dict[str, int]) -> Code:
-        placed = (Layout(*x[:2], addresses[name], x.itemsize) for name, x in layouts.items())
-        return blas.matmul(dtype, *placed)
-
-    return Plan({name: Operand(each, name == "out") for name, each in arrays.items()}, prepare)
+def _is_apart(out: DeviceArray, a: DeviceArray, b: DeviceArray) -> bool:
+    if not (may_share(out, a) or may_share(out, b)):
+        return True
+    return not any(share_elements(whole(out), whole(each)) for each in (a, b))
 
 
-def _is_apart(out: DeviceArray, *operands: DeviceArray) -> bool:
-    return not any(may_share(out, x) and share_elements(whole(out), whole(x)) for x in operands)
+def _new(device: Device, like: DeviceArray, shape: Shape, order: Order = "C") -> DeviceArray:
+    return DeviceArray._over(allocate(device, like._region.element, shape, order), is_view=False)
 
 
-def _new(device: Device, like: DeviceArray, shape: Shape) -> DeviceArray:
-    return DeviceArray._over(allocate(device, like._region.element, shape, "C"), is_view=False)
+def _view(array: DeviceArray, layout: Layout) -> DeviceArray:
+    return DeviceArray._over(array._region.at(layout), is_view=True)
 
 
 def _readable(device: Device, operand: DeviceArray) -> DeviceArray:
@@ -121,12 +141,17 @@ def _readable(device: Device, operand: DeviceArray) -> DeviceArray:
     return dense
 
 
-def _with_axis(array: DeviceArray, at: int) -> DeviceArray:
-    layout = array._region.layout
+def _as_matrices(a: Layout, b: Layout, out: Layout) -> tuple[Layout, Layout, Layout]:
+    if len(b.shape) == 1:
+        b, out = _with_axis(b, 1), _with_axis(out, len(out.shape))
+    if len(a.shape) == 1:
+        a, out = _with_axis(a, 0), _with_axis(out, len(out.shape) - 1)
+    return a, b, out
+
+
+def _with_axis(layout: Layout, at: int) -> Layout:
     shape = (*layout.shape[:at], 1, *layout.shape[at:])
-    strides = (*layout.strides[:at], 0, *layout.strides[at:])
-    region = array._region.at(layout._replace(shape=shape, strides=strides))
-    return DeviceArray._over(region, is_view=True)
+    return layout._replace(shape=shape, strides=(*layout.strides[:at], 0, *layout.strides[at:]))
 
 
 def _broadcast(matrices: Layout, batch: Shape) -> Layout:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from grkernel.blas.checks import CheckedCall
+from grkernel.blas.forms import Forms
 from grkernel.errors import ArgumentError
+from grkernel.grcuda.namespace import BuiltIn
 from grkernel.runtime.blas_contract import LETTERS, PARAMETERS
-from grkernel.runtime.calls import Call, Plan
-from grkernel.runtime.creation import array
-from grkernel.runtime.device import Code, Device
-from grkernel.runtime.placement import DeviceHandle, current
-from grkernel.runtime.residence import Operand
+from grkernel.runtime.calls import Call
+from grkernel.runtime.device import Code, Device, Prepare
+from grkernel.runtime.placement import current
 
 _FORMULAS = {
     "axpy": "y = alpha * x + y",
@@ -29,6 +28,7 @@ class BlasRoutine:
         self._routine, self._dtype = routine, np.dtype(dtype_name)
         self.__name__ = f"cublas{LETTERS[dtype_name]}{routine}"
         self.__doc__ = f"{_FORMULAS[routine]}, in {dtype_name}. Matrices are column-major."
+        self._forms = Forms(routine, self._dtype)
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         parameters = [inspect.Parameter(name, kind) for name in PARAMETERS[routine]]
         self.__signature__ = inspect.Signature(parameters)
@@ -44,28 +44,19 @@ class BlasRoutine:
                     f"{self.__name__}: {error}; it takes {len(names)} arguments, and no handle"
                     f"\n    {self.__name__}{self.__signature__}"
                 ) from None
-        Call(
-            self.__name__, current(), self._plan, dict(zip(names, arguments, strict=True))
-        ).submit()
+        Call(self.__name__, current(), self._plan, arguments, names, self._dtype.itemsize).submit()
         return 0
 
-    def _plan(self, device: Device, arguments: Mapping[str, Any]) -> Plan:
-        routine, dtype = self._routine, self._dtype
-        call, blas = CheckedCall(routine, dtype, arguments), device.blas()
-        arrays, values = call.arrays, {**call.integers, **call.numbers}
-        if "alpha" in arrays or "beta" in arrays:  # A device wants both factors in one place.
-            with DeviceHandle(device):
-                arrays |= {name: array(number) for name, number in call.numbers.items()}
+    def _plan(self, device: Device, arguments: Sequence[Any]) -> tuple[list[Any], Prepare | None]:
+        (values, positions, is_empty), blas = self._forms.checked(device, arguments), device.blas()
 
-        def prepare(addresses: dict[str, int]) -> Code:
-            given: dict[str, Any] = values | addresses
-            return blas.routine(routine, dtype, {name: given[name] for name in PARAMETERS[routine]})
+        def prepare(addresses: Sequence[int]) -> Code:
+            given = values.copy()
+            for index, at in enumerate(positions):
+                given[at] = addresses[index]
+            return blas.routine(self._routine, self._dtype, given)
 
-        operands = {
-            name: Operand(each, name == call.output, dtype.itemsize)
-            for name, each in arrays.items()
-        }
-        return Plan(operands, None if call.is_empty else prepare)
+        return [values[at] for at in positions], None if is_empty else prepare
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (BLAS, self.__name__)
@@ -74,31 +65,21 @@ class BlasRoutine:
         return f"<BLAS routine {self.__name__}{self.__signature__}>"
 
 
-class BlasNamespace:
+class BlasNamespace(BuiltIn):
     """`cublas?axpy`, `cublas?gemv` and `cublas?gemm`, where ? is S, D, C or Z."""
 
+    __slots__ = ()
     __module__ = "grkernel"
 
     def __init__(self) -> None:
+        super().__init__("BLAS")
         for dtype_name in LETTERS:
             for name in PARAMETERS:
                 routine = BlasRoutine(name, dtype_name)
-                vars(self).update({routine.__name__: routine, f"{routine.__name__}_v2": routine})
+                self._members |= {routine.__name__: routine, f"{routine.__name__}_v2": routine}
 
-    def __getattr__(self, name: str) -> BlasRoutine:
-        raise AttributeError(
-            f"BLAS has no routine {name!r}; it has cublas?axpy, cublas?gemv and cublas?gemm, "
-            "where ? is S, D, C or Z"
-        )
-
-    def __dir__(self) -> list[str]:
-        return list(vars(self))
-
-    def __reduce__(self) -> str:
-        return "BLAS"
-
-    def __repr__(self) -> str:
-        return "<namespace BLAS>"
+    def _advice(self, name: str) -> str:
+        return "; it has cublas?axpy, cublas?gemv and cublas?gemm, where ? is S, D, C or Z"
 
 
 BLAS = BlasNamespace()

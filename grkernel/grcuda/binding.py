@@ -7,13 +7,14 @@ import re
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import grkernel
 from grkernel.compiler.text import read_source
 from grkernel.errors import ArgumentError, CompileError, SignatureError
+from grkernel.grcuda.host_functions import HostFunction
 from grkernel.grcuda.namespace import Loader, Namespace
 from grkernel.grcuda.root import CU
+from grkernel.grcuda.shared_libraries import checked_path, library_path
 from grkernel.nidl.files import parse_file
 from grkernel.nidl.signature import Signature
 from grkernel.runtime.building import open_binary
@@ -39,12 +40,9 @@ def bindall(
     `namespace` may nest, as in "aa::bb", and may exist. Each function is looked up on first use.
     """
     parts = _parts(namespace)
-    binary, path = _path(file, "a binary or library"), _nidl_path(nidl_file)
+    binary, path = checked_path(file, "bindall", "a binary or library"), _nidl_path(nidl_file)
     has_kernels, signatures = parse_file(read_text(path), path)
-    # A bare name that is no file here is for the dynamic loader to find.
-    if has_kernels or os.sep in binary or os.path.exists(binary):
-        binary = os.path.abspath(binary)
-    load = _kernel_loader(binary) if has_kernels else partial(_host_function, binary)
+    load = _kernel_loader(binary) if has_kernels else partial(HostFunction, library_path(binary))
     loaders: dict[str, Loader] = {name: partial(load, each) for name, each in signatures.items()}
     with _lock:
         return _register(parts, loaders, path)
@@ -70,28 +68,16 @@ def _parts(namespace: object) -> list[str]:
     )
 
 
-def _path(path: object, what: str) -> str:
-    if not isinstance(path, (str, os.PathLike)):
-        raise ArgumentError(f"bindall: expected the path of {what}, got {describe(path)}")
-    return os.path.expanduser(os.fsdecode(path))
-
-
 def _nidl_path(given: object) -> str:
-    path = _path(given, "a NIDL file")
+    path = checked_path(given, "bindall", "a NIDL file")
     if os.sep in path or os.path.exists(path):
         return path
     return next((str(d / path) for d in _READY_FILES if os.path.isfile(d / path)), path)
 
 
 def _kernel_loader(path: str) -> Callable[[Signature], Kernel]:
-    opened = cache(partial(open_binary, path))
+    opened = cache(partial(open_binary, os.path.abspath(path)))
     return lambda signature: Kernel(Routine(*opened(), signature.name, signature))
-
-
-def _host_function(library: str, signature: Signature) -> Any:
-    from grkernel.grcuda.host_functions import HostFunction
-
-    return HostFunction(library, signature)
 
 
 def _register(parts: list[str], loaders: dict[str, Loader], path: str) -> Namespace:
@@ -100,7 +86,7 @@ def _register(parts: list[str], loaders: dict[str, Loader], path: str) -> Namesp
     while missing and missing[0] in target:
         name = missing.pop(0)
         inner = CU if target is CU and name == "CU" else target._members.get(name)
-        if not isinstance(inner, Namespace):
+        if inner is not CU and type(inner) is not Namespace:
             raise SignatureError(
                 f"bindall: {target._path}::{name} exists, and is not a namespace that bindall "
                 "made; choose another name"

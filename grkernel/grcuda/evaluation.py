@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from grkernel.errors import ArgumentError
+from grkernel.errors import ArgumentError, GrKernelError
 from grkernel.grcuda.namespace import Namespace, hint
 from grkernel.grcuda.root import CU
 from grkernel.nidl.expression import Allocation, Name, parse_expression
@@ -30,9 +30,14 @@ def eval(expression: str) -> Any:
     if not callable(function):
         problem = f"{'::'.join(parsed.function.parts)} is not a function"
         raise error_at(expression, parsed.function.position, problem)
-    return function(
-        *(_look_up(expression, a) if isinstance(a, Name) else a for a in parsed.arguments)
-    )
+    arguments = [_look_up(expression, a) if isinstance(a, Name) else a for a in parsed.arguments]
+    try:
+        return function(*arguments)
+    except TypeError as error:
+        if isinstance(error, GrKernelError):
+            raise
+        # Python's own, as for the wrong number of arguments.
+        raise ArgumentError(f"{'::'.join(parsed.function.parts)}: {error}") from error
 
 
 def _look_up(expression: str, name: Name) -> Any:
@@ -40,7 +45,8 @@ def _look_up(expression: str, name: Name) -> Any:
     for depth, part in enumerate(name.parts):
         if not _has_member(found, part):
             owner = "::".join(name.parts[:depth]) or "CU"
-            problem = f"{owner} has no member {part[:100]!r}{hint(part, dir(found))}"
+            advice = found._advice(part) if isinstance(found, Namespace) else hint(part, dir(found))
+            problem = f"{owner} has no member {part[:100]!r}{advice}"
             raise error_at(expression, name.position, problem)
         found = found[part] if isinstance(found, Namespace) else getattr(found, part)
     return found

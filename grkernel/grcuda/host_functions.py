@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from grkernel.errors import ArgumentError, SignatureError, UnsupportedError
-from grkernel.grcuda.shared_libraries import function_address, library_path
+from grkernel.grcuda.shared_libraries import checked_path, function_address, library_path
 from grkernel.nidl.parser import parse_host_signature
 from grkernel.nidl.signature import Signature
 from grkernel.nidl.types import SCALARS, Pointer, Scalar, Type
@@ -21,6 +21,7 @@ from grkernel.runtime.conversion import CTYPES_AGGREGATES, Misfit, checked_numbe
 from grkernel.runtime.dlpack import Exported
 from grkernel.runtime.elements import scalar_dtype
 from grkernel.runtime.foreign import adopt
+from grkernel.runtime.pickling import reduced
 from grkernel.runtime.placement import current, inventory, refuse_while_recording
 from grkernel.runtime.pointers import alignment_of, checked_operand
 from grkernel.runtime.residence import Operand, resident
@@ -40,7 +41,8 @@ def bind(library: str | os.PathLike[str], name: str, signature: str | None = Non
     for text in (name, "" if signature is None else signature):
         if not isinstance(text, str):
             raise SignatureError(f"bind: expected a signature as a string, got {describe(text)}")
-    return HostFunction(library_path(library), parse_host_signature(name + (signature or "")))
+    path = library_path(checked_path(library, "bind", "a library"))
+    return HostFunction(path, parse_host_signature(name + (signature or "")))
 
 
 bind.__module__ = "grkernel"
@@ -128,10 +130,8 @@ class HostFunction:
         return Address(result or 0) if isinstance(kind, Pointer) and kind != _STRING else result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return bind, (
-            self._library,
-            f"{self._signature}{'' if self._signature.result else ': void'}",
-        )
+        signature = f"{self._signature}{'' if self._signature.result else ': void'}"
+        return reduced(bind, self._library, signature)
 
     def __repr__(self) -> str:
         return f"<host function {self._signature} in {self._library}>"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 from grkernel.errors import SignatureError, UnsupportedError
@@ -35,12 +36,15 @@ class Namespace:
         if name not in self._members:
             loader = self._loader(name)
             if loader is None:
-                raise MissingNameError(f"{self._path} has no member {name!r}{hint(name, self)}")
+                raise MissingNameError(f"{self._path} has no member {name!r}{self._advice(name)}")
             self._members.setdefault(name, loader())
         return self._members[name]
 
     def _loader(self, name: str) -> Loader | None:
         return self._loaders.get(name)
+
+    def _advice(self, name: str) -> str:
+        return hint(name, self)
 
     def __contains__(self, name: str) -> bool:
         return name in self._members or self._loader(name) is not None
@@ -51,29 +55,51 @@ class Namespace:
     def __dir__(self) -> list[str]:
         return list(self)
 
+    def __deepcopy__(self, memo: object) -> Namespace:
+        return self
+
+    def __reduce__(self) -> str:
+        raise UnsupportedError(
+            f"the namespace {self._path} cannot be pickled; send its functions, or call bindall "
+            "on the other side"
+        )
+
     def __repr__(self) -> str:
         return f"<namespace {self._path}: {', '.join(sorted(self)) or 'empty'}>"
 
 
-class MissingLibrary:
+class BuiltIn(Namespace):
+    """One that every process has, as `grkernel.<path>`."""
+
+    __slots__ = ()
+    __module__ = "grkernel"
+
+    def __reduce__(self) -> str:
+        return self._path
+
+
+class MissingLibrary(BuiltIn):
     """Stands for one of grCUDA's libraries that grkernel does not have."""
 
-    __slots__ = ("_instead", "_name")
+    __slots__ = ("_instead",)
+    __module__ = "grkernel"
 
-    def __init__(self, name: str, instead: str) -> None:
-        self._name, self._instead = name, instead
+    def __init__(self, path: str, instead: str) -> None:
+        super().__init__(path)
+        self._instead = instead
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
+    def _loader(self, name: str) -> Loader | None:
+        return None if str(name).startswith("_") else partial(self._refuse, name)
+
+    def _refuse(self, name: str) -> NoReturn:
         raise UnsupportedError(
-            f"{self._name}::{name}: grkernel does not have grCUDA's {self._name} namespace. Use "
+            f"{self._path}::{name}: grkernel does not have grCUDA's {self._path} namespace. Use "
             f"{self._instead}, which can share a DeviceArray's memory, or bind the library's "
             "functions with bind"
         )
 
     def __repr__(self) -> str:
-        return f"<namespace {self._name}: not supported>"
+        return f"<namespace {self._path}: not supported>"
 
 
 def hint(name: object, known: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import grkernel
-from grkernel.grcuda.namespace import Loader, MissingLibrary, Namespace, hint
+from grkernel.grcuda.namespace import BuiltIn, Loader, MissingLibrary, Namespace, hint
 
 _MODULES_BY_NAME = {
     "Map": "grcuda.mapping",
@@ -23,8 +23,9 @@ _MODULES_BY_NAME = {
 _MISSING_LIBRARIES = {"ML": "cuML", "TRT": "TensorRT", "SPARSE": "CuPy's cupyx.scipy.sparse"}
 
 
-class _Root(Namespace):
+class _Root(BuiltIn):
     __slots__ = ()
+    __module__ = "grkernel"
 
     def _loader(self, name: str) -> Loader | None:
         return _built_in().get(name) or super()._loader(name)

@@ -8,20 +8,25 @@ from contextlib import suppress
 from difflib import get_close_matches
 
 from grkernel.errors import ArgumentError, CompileError, SignatureError
-from grkernel.nidl.demangle import demangle
+from grkernel.nidl.cxx import nidl_type
+from grkernel.nidl.demangle import Demangled, demangle
 from grkernel.nidl.mangle import symbol_of
 from grkernel.nidl.signature import Signature
+from grkernel.nidl.types import Pointer, Scalar, Type
 from grkernel.runtime.wording import describe
 
 _MOST_SHOWN = 8
 
 
-def library_path(library: object) -> str:
-    """A bare name that is no file here is left for the dynamic loader to find."""
-    path = os.fsdecode(library) if isinstance(library, (str, os.PathLike)) else ""
+def checked_path(given: object, where: str, what: str) -> str:
+    path = os.fsdecode(given) if isinstance(given, (str, os.PathLike)) else ""
     if not path or "\0" in path:
-        raise ArgumentError(f"bind: expected the path of a library, got {describe(library)}")
-    path = os.path.expanduser(path)
+        raise ArgumentError(f"{where}: expected the path of {what}, got {describe(given)}")
+    return os.path.expanduser(path)
+
+
+def library_path(path: str) -> str:
+    """A bare name that is no file here is left for the dynamic loader to find."""
     return os.path.abspath(path) if os.sep in path or os.path.isfile(path) else path
 
 
@@ -36,11 +41,38 @@ def function_address(path: str, signature: Signature) -> int:
         ) from None
     symbol = symbol_of(signature)
     try:
-        return ctypes.cast(library[symbol], ctypes.c_void_p).value or 0
+        address = ctypes.cast(library[symbol], ctypes.c_void_p).value or 0
     except AttributeError:
         raise SignatureError(
             f"{path} has no function {symbol}{_advice(path, signature)}\n    {signature}"
         ) from None
+    if not signature.cxx:
+        _confirm_parameters(symbol, signature)
+    return address
+
+
+def _confirm_parameters(symbol: str, signature: Signature) -> None:
+    """A mangled symbol that was given as it is tells how its arguments are passed."""
+    name, parameters = demangle(symbol)
+    real = [nidl_type(each) for each in parameters or ()]
+    if parameters is None or not all(isinstance(each, (Scalar, Pointer)) for each in real):
+        return
+    said = [parameter.type for parameter in signature.parameters]
+    while len(said) > len(real) and isinstance(said[0], Pointer) and "::" in str(name):
+        del said[0]  # A symbol shows neither `this` nor where a class is returned.
+    if [*map(_passed_as, said)] != [*map(_passed_as, real)]:
+        raise SignatureError(
+            f"the signature does not fit {symbol}, which is {_spelled(demangle(symbol))}; correct "
+            f"its parameters\n    {signature}"
+        )
+
+
+def _passed_as(kind: Type | None) -> str:
+    return str(kind) if isinstance(kind, Scalar) and kind.kind in ("float", "complex") else "word"
+
+
+def _spelled(function: Demangled) -> str:
+    return f"{function.name}({', '.join(map(str, function.parameters or ()))})"
 
 
 def _advice(path: str, signature: Signature) -> str:
@@ -49,11 +81,7 @@ def _advice(path: str, signature: Signature) -> str:
     if name in exported:
         return f'; {name} is `extern "C"`, so leave out `cxx` and any namespace'
     names = {symbol: str(found.name).rpartition("::")[2] for symbol, found in exported.items()}
-    namesakes = [
-        f"{found.name}({', '.join(map(str, found.parameters or ()))})"
-        for symbol, found in exported.items()
-        if names[symbol] == name
-    ]
+    namesakes = [_spelled(found) for symbol, found in exported.items() if names[symbol] == name]
     if namesakes:
         fix = "match its namespace and its types" if signature.cxx else "start with `cxx`"
         return f"; it has the C++ function {' and '.join(namesakes[:_MOST_SHOWN])}, so {fix}"

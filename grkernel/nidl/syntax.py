@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -38,8 +39,13 @@ def explained(
     position = len(text.rstrip()) if at_end else error.pos_in_stream or 0
     terminals: Iterable[str] = getattr(error, "accepts", None) or getattr(error, "allowed", ())
     expected = " or ".join(words for name, words in words_by_terminal.items() if name in terminals)
-    found = f"the {what} ends early" if at_end else f"unexpected {text[position]!r}"
+    found = f"the {what} ends early" if at_end else f"unexpected {_token_at(text, position)!r}"
     return position, f"{found}; expected {expected}" if expected else found
+
+
+def _token_at(text: str, position: int) -> str:
+    word = re.match(r"[^\W\d]\w*", text[position : position + _CONTEXT])
+    return word[0] if word else text[position]
 
 
 def error_at(text: str, position: int, problem: str, path: str | None = None) -> SignatureError:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Sequence
 
-from grkernel.runtime.conversion import Array
-from grkernel.runtime.device import Code
+from grkernel.runtime.device import Code, Prepare
 from grkernel.runtime.elements import DType
 from grkernel.runtime.layout import Layout
 
@@ -23,10 +22,10 @@ ARRAYS = ("x", "y", "A", "B", "C")
 
 class Blas(ABC):
     @abstractmethod
-    def routine(self, name: str, dtype: DType, arguments: Mapping[str, int | Array]) -> Code:
+    def routine(self, name: str, dtype: DType, arguments: Sequence[complex]) -> Code:
         """One of `PARAMETERS`, with its arguments in that order, on column-major matrices.
 
-        Arrays are addresses. The factors are either all addresses, or all 0-dimensional ndarrays.
+        Arrays are addresses. So are the factors, or else none of them is an `int`.
         """
 
     def can_multiply(self, dtype: DType) -> bool:
@@ -38,8 +37,8 @@ class Blas(ABC):
         return True
 
     @abstractmethod
-    def matmul(self, dtype: DType, a: Layout, b: Layout, out: Layout) -> Code:
-        """`out = a @ b`, with sums of half and bfloat16 kept in float. The offsets are addresses.
+    def matmul(self, dtype: DType, a: Layout, b: Layout, out: Layout) -> Prepare:
+        """`out = a @ b`, with sums of half and bfloat16 kept in float. The offsets do not count.
 
         The matrices are in the last two axes, and the other axes are alike in all three. No size
         is 0, and `out` overlaps neither `a` nor `b`.

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from grkernel import activity
-from grkernel.runtime.device import CallStep, Code, Device, Queue, Step
+from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.conversion import Array
+from grkernel.runtime.device import CallStep, Device, Prepare, Queue, Step
 from grkernel.runtime.nodes import Operation, Replace
 from grkernel.runtime.placement import current_queue, recorder
 from grkernel.runtime.residence import Operand, Resident, in_place, resident
 
-
-class Plan(NamedTuple):
-    operands: dict[str, Operand]
-    # From the address of each operand's first element, the code to run. None if there is no work.
-    prepare: Callable[[dict[str, int]], Code] | None
-
-
-# It checks the arguments, raises ArgumentError if they do not fit, and changes nothing.
-Planner = Callable[[Device, Mapping[str, Any]], Plan]
+# It checks the arguments, raises ArgumentError if they do not fit, and changes nothing. It gives
+# the arrays, of which only the last is written, and how to run on them; None if there is no work.
+Planner = Callable[[Device, Sequence[Any]], tuple[Sequence[DeviceArray | Array], Prepare | None]]
 
 
 class Call(Operation):
@@ -28,14 +24,14 @@ class Call(Operation):
         name: str,
         device: Device,
         planner: Planner,
-        arguments: Mapping[str, Any],
-        *,
-        has_parameters: bool = True,
+        arguments: Sequence[Any],
+        parameters: Sequence[str] = (),
+        alignment: int = 1,
     ) -> None:
-        """With `has_parameters`, a graph can rebind the arguments by their names."""
+        """A graph can rebind the arguments by `parameters`. `alignment` is for ndarrays."""
         self._name, self._device, self._planner = name, device, planner
-        self._arguments, self._has_parameters = arguments, has_parameters
-        self._plan = planner(device, arguments)
+        self._arguments, self._parameters, self._alignment = arguments, parameters, alignment
+        self._arrays, self._prepare = planner(device, arguments)
 
     @property
     def name(self) -> str:
@@ -50,36 +46,54 @@ class Call(Operation):
         if (capture := recorder()) is not None:
             capture.require_device(self._name, self._device)
             capture.operations.append(self)
-        else:
+        elif not self._run_on_host():
             self.run(current_queue(self._device))
 
     def operands(self) -> list[tuple[Any, bool]]:
-        return [operand[:2] for operand in self._plan.operands.values()]
+        return [operand[:2] for operand in self._operands()]
 
     def parameters(self) -> Sequence[str]:
-        return list(self._arguments) if self._has_parameters else ()
+        return self._parameters
 
     def rebound(self, swap: Replace, values: Mapping[str, Any]) -> Operation:
-        named = values if self._has_parameters else {}
+        named = {at: values[name] for at, name in enumerate(self._parameters) if name in values}
         old = self._arguments
-        new = {name: named[name] if name in named else swap(old[name]) for name in old}
-        if all(new[name] is old[name] and name not in named for name in old):
+        new = [named[at] if at in named else swap(each) for at, each in enumerate(old)]
+        if not named and all(one is other for one, other in zip(new, old, strict=True)):
             return self
-        has_parameters = self._has_parameters
-        return Call(self._name, self._device, self._planner, new, has_parameters=has_parameters)
+        return Call(self._name, self._device, self._planner, new, self._parameters, self._alignment)
 
     def step(self) -> Step | None:
-        return self._step([in_place(operand) for operand in self._plan.operands.values()])
+        return self._step([in_place(operand) for operand in self._operands()])
 
     def run(self, queue: Queue | None) -> None:
-        with resident(self._device, list(self._plan.operands.values())) as places:
+        with resident(self._device, self._operands()) as places:
             if (step := self._step(places)) is not None:
                 with activity.span("launch", self._name, self._device.name):
                     self._device.call(step, queue)
 
+    def _run_on_host(self) -> bool:
+        """Where a device works in host memory, there is nothing to move or to put in order."""
+        device, addresses = self._device, []
+        kept = []  # Another thread may free an array meanwhile.
+        for each in self._arrays:
+            if not isinstance(each, DeviceArray) or each._storage.device is not device:
+                return False
+            if (memory := each._storage.memory).host is None:
+                return False
+            kept.append(memory)
+            addresses.append(memory.address + each._offset)
+        if self._prepare is not None:
+            with activity.span("launch", self._name, device.name):
+                self._prepare(addresses)(None)
+        return True
+
+    def _operands(self) -> list[Operand]:
+        last = len(self._arrays) - 1
+        return [Operand(each, at == last, self._alignment) for at, each in enumerate(self._arrays)]
+
     def _step(self, places: Sequence[Resident]) -> CallStep | None:
-        operands, prepare = self._plan
-        if prepare is None:
+        if self._prepare is None:
             return None
-        addresses = {name: place.address for name, place in zip(operands, places, strict=True)}
-        return CallStep(self._name, prepare(addresses), tuple(place.span for place in places))
+        code = self._prepare([place.address for place in places])
+        return CallStep(self._name, code, tuple(place.span for place in places))

@@ -213,6 +213,7 @@ class Span(NamedTuple):
 # Another library's code. It puts its work on the `CUstream` that it is given, and does not wait.
 # A device without streams gives None, and the work has ended when the code returns.
 Code = Callable[[int | None], object]
+Prepare = Callable[[Sequence[int]], Code]  # from the address of each array's first element
 
 
 class CallStep(NamedTuple):

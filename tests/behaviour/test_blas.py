@@ -111,6 +111,37 @@ def test_axpy_may_add_a_vector_to_itself_or_repeat_one_element():
     assert y.tolist() == [13, 16, 19]
 
 
+def test_a_repeated_call_takes_new_arrays_and_factors_and_is_still_checked():
+    def scaled(alpha, x, y):
+        BLAS.cublasSgemv("N", 2, 2, alpha, cu.array(np.eye(2), "float"), 2, x, 1, 0, y, 1)
+        return y.tolist()
+
+    for alpha in (2, 3.0, cu.array([4], "float"), cu.array([5], "float"), np.array([6], "f4"), 7):
+        value = np.asarray(alpha).item()
+        assert scaled(alpha, cu.array([1, value], "float"), floats(2)) == [value, value**2]
+    x, gone = floats(2), floats(2)
+    gone.free()
+    for arguments, message in [
+        ((1, x, x), "shares elements"),
+        ((1, gone, x), r"\(x\).*freed"),
+        ((1, x, gone), r"\(y\).*freed"),
+        ((1e39, x, floats(2)), "alpha"),
+        ((None, x, floats(2)), "alpha"),
+        ((1, x, floats(1)), "needs 2 elements"),
+        ((1, x, floats(4)[::2]), "strided view"),
+        ((1, x, cu.DeviceArray("int", 2)), "float32"),
+    ]:
+        with pytest.raises(cu.ArgumentError, match=message):
+            scaled(*arguments)
+
+
+def test_a_size_that_is_read_from_an_array_is_read_at_each_call():
+    n, x, y = cu.array(1), cu.array([1.0, 1.0]), cu.array([0.0, 0.0])
+    for n[()] in (1, 2):
+        BLAS.cublasDaxpy(n, 1, x, 1, y, 1)
+    assert y.tolist() == [2, 1]
+
+
 def test_numpy_arrays_are_used_in_their_own_order():
     a, c = np.asfortranarray([[1.0, 2], [3, 4]]), np.zeros((2, 2), order="F")
     BLAS.cublasDgemm(0, 1, 2, 2, 2, np.ones(1), a, 2, a, 2, 0, c, 2)
@@ -219,6 +250,7 @@ def test_a_graph_replays_and_rebinds_calls(square):
 
 def test_the_namespace_lists_and_sends_its_routines():
     assert len(dir(BLAS)) == 24
+    assert cu.CU["BLAS"]["cublasSaxpy"] is BLAS.cublasSaxpy
     assert pickle.loads(pickle.dumps(BLAS)) is BLAS
     y = floats(1)
     pickle.loads(pickle.dumps(BLAS.cublasSaxpy))(1, 2, cu.array([3], "float"), 1, y, 1)

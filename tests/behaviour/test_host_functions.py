@@ -232,3 +232,15 @@ def test_wrong_arguments_are_refused(library):
             add(*arguments)
     with cu.capture(), pytest.raises(cu.UnsupportedError, match="host function aa::bb::add"):
         add(x, cu.DeviceArray("float", 2), 2)
+
+
+@pytest.mark.parametrize(
+    "parameters", ["pointer, pointer", "pointer, pointer, float", "double, pointer, sint32"]
+)
+def test_a_mangled_symbol_confirms_the_parameters(library, parameters):
+    symbol = "_ZN2aa2bb3addEPKfPfi"
+    with pytest.raises(cu.SignatureError, match=r"is aa::bb::add\(.*float.*, int\)"):
+        cu.bind(library, symbol, f"({parameters}): void")
+    x = np.ones(1, np.float32)
+    cu.bind(library, symbol, "(pointer, uint64, uint32): void")(x, x.ctypes.data, 1)
+    assert x[0] == 2

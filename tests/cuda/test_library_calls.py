@@ -135,10 +135,11 @@ def test_an_old_gpu_in_synchronous_mode_with_a_fault(run_python):
         from grkernel.blas.products import can_multiply, matmul
         from tests.simulator.machine import machine
         a, y = cu.DeviceArray("bfloat16", 2), cu.array([1.0])
+        out = a[0, ...]
         cu.BLAS.cublasDaxpy(1, 1, y, 1, y, 1)
         print(len(machine.schedule.busy), can_multiply(a.dtype, cu.device()._device))
         machine.gpus[0].fatal_status = 700
-        for call in (lambda: matmul(a, a), lambda: cu.BLAS.cublasDaxpy(1, 1, y, 1, y, 1)):
+        for call in (lambda: matmul(a, a, out), lambda: cu.BLAS.cublasDaxpy(1, 1, y, 1, y, 1)):
             try:
                 call()
             except cu.GrKernelError as error:

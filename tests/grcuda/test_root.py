@@ -111,3 +111,24 @@ def test_options_follow_the_schedule_and_are_read_only(monkeypatch):
     assert cu.getoptions()["grcuda.ExecutionPolicy"] == "async"
     with pytest.raises(TypeError):
         cu.getoptions()["grcuda.ExecutionPolicy"] = "sync"
+
+
+def test_a_call_with_too_many_arguments_is_one_of_our_errors():
+    with pytest.raises(cu.ArgumentError, match=r"getdevices.*1 was given"):
+        cu.eval("getdevices(1)")
+
+
+@pytest.mark.parametrize("library", ["", "a\0b"])
+def test_bindall_refuses_what_is_no_path(library):
+    with pytest.raises(cu.ArgumentError, match="expected the path"):
+        cu.bindall("never", library, "libm.nidl")
+    assert "never" not in cu.CU
+
+
+def test_libraries_are_namespaces_that_bindall_leaves_alone():
+    with pytest.raises(cu.UnsupportedError, match="cuML"):
+        cu.ML["cumlSpDbscanFit"]
+    for name in ("ML", "BLAS"):
+        assert cu.CU[name] is cu.eval(name)
+        with pytest.raises(cu.SignatureError, match="another name"):
+            cu.bindall(name, "libm.so.6", "libm.nidl")

@@ -7,17 +7,17 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from grkernel.errors import UnsupportedError
-from grkernel.runtime.blas_contract import ARRAYS, FACTORS, LETTERS, OPS, Blas
+from grkernel.runtime.blas_contract import ARRAYS, FACTORS, LETTERS, OPS, PARAMETERS, Blas
 from grkernel.runtime.conversion import Array
-from grkernel.runtime.device import Code
+from grkernel.runtime.device import Code, Prepare
 from grkernel.runtime.elements import DType
-from grkernel.runtime.foreign import HostBytes
 from grkernel.runtime.layout import Layout
 
 _COLUMN_MAJOR, _NO_TRANSPOSE = 102, 111  # CBLAS's; its other two ops follow in cuBLAS's order
@@ -27,65 +27,75 @@ _NUMPY_CORES = ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath")
 
 
 class HostBlas(Blas):
-    def routine(self, name: str, dtype: DType, arguments: Mapping[str, int | Array]) -> Code:
-        function = _cblas(name, dtype)
-        layout = () if name == "axpy" else (_COLUMN_MAJOR,)
-        values = [_converted(*each, dtype) for each in arguments.items()]
+    def routine(self, name: str, dtype: DType, arguments: Sequence[complex]) -> Code:
+        function, ops, factors = _cblas(name, dtype)
+        values: list[Any] = list(arguments)
+        for at in ops:
+            values[at] += _NO_TRANSPOSE
+        for at in factors:
+            if type(values[at]) is not float:
+                values[at] = _factor(values[at], dtype)
+        return lambda stream: function(*values)
 
-        def run(stream: int | None) -> None:
-            function(*layout, *values)
+    def matmul(self, dtype: DType, a: Layout, b: Layout, out: Layout) -> Prepare:
+        left, right, result = (_viewer(each, dtype) for each in (a, b, out))
+        multiply = np.matmul if dtype.itemsize > 2 else _multiply_in_float
 
-        vars(run)["factors"] = arguments  # which own the memory of those that are numbers
-        return run
-
-    def matmul(self, dtype: DType, a: Layout, b: Layout, out: Layout) -> Code:
-        left, right, result = (_view(each, dtype) for each in (a, b, out))
-
-        def run(stream: int | None) -> None:
+        def run(addresses: Sequence[int], stream: int | None) -> None:
             with np.errstate(all="ignore"):  # No device reports an overflow.
-                if dtype.itemsize > 2:
-                    np.matmul(left, right, out=result)
-                else:
-                    result[...] = np.matmul(_widened(left), _widened(right))
+                multiply(left(addresses[0]), right(addresses[1]), result(addresses[2]))
 
-        return run
-
-
-HOST_BLAS = HostBlas()
+        return partial(partial, run)
 
 
 @cache
-def _cblas(routine: str, dtype: DType) -> Callable[..., object]:
-    name = LETTERS[dtype.name].lower() + routine
+def _cblas(routine: str, dtype: DType) -> tuple[Callable[..., object], list[int], list[int]]:
+    """The function, and the positions of its ops and of its factors."""
+    names, function = PARAMETERS[routine], _function(LETTERS[dtype.name].lower() + routine)
+    factor = _real_type(dtype) if dtype.kind == "f" else ctypes.c_void_p
+    kinds = dict.fromkeys(ARRAYS, ctypes.c_void_p) | dict.fromkeys(FACTORS, factor)
+    # Every argument has a word to itself, so this suits a BLAS with 32-bit integers too.
+    types = [kinds.get(name, ctypes.c_int64) for name in names]
+    layout = () if routine == "axpy" else (_COLUMN_MAJOR,)
+    function.argtypes, function.restype = [ctypes.c_int] * len(layout) + types, None
+    ops, factors = ([at for at, name in enumerate(names) if name in of] for of in (OPS, FACTORS))
+    return partial(function, *layout), ops, factors
+
+
+def _function(name: str) -> Any:
     files = (getattr(sys.modules.get(each), "__file__", None) for each in _NUMPY_CORES)
     # A lookup in a library goes on to the libraries that it needs.
     library = ctypes.CDLL(next(file for file in files if file and not file.endswith(".py")))
     for spelling in _SPELLINGS:
         if hasattr(library, spelling.format(name)):
-            function = library[spelling.format(name)]
-            function.restype = None
-            return function
+            return library[spelling.format(name)]
     raise UnsupportedError(
         f"the CPU device uses NumPy's BLAS, and this NumPy was built without {name}; install "
         "NumPy from PyPI or conda-forge"
     )
 
 
-def _converted(name: str, value: int | Array, dtype: DType) -> object:
-    number = value if isinstance(value, int) else value.ctypes.data
-    if name in FACTORS and dtype.kind == "f":
-        # CBLAS takes these by value, and ctypes reads this one at each call.
-        return (ctypes.c_float if dtype.itemsize == 4 else ctypes.c_double).from_address(number)
-    if name in FACTORS or name in ARRAYS:
-        return ctypes.c_void_p(number)
-    # Every argument has a word to itself, so this suits a BLAS with 32-bit integers too.
-    return ctypes.c_int64(number + _NO_TRANSPOSE if name in OPS else number)
+def _real_type(dtype: DType) -> Any:
+    return ctypes.c_float if dtype.char in "fF" else ctypes.c_double
 
 
-def _view(layout: Layout, dtype: DType) -> Array:
-    start, stop = layout.span()
-    data = np.asarray(HostBytes(start, stop - start, False, None))
-    return np.ndarray(layout.shape, dtype, data, layout.offset - start, layout.strides)
+def _factor(value: complex, dtype: DType) -> object:
+    if not isinstance(value, int):
+        return (_real_type(dtype) * 2)(value.real, value.imag)
+    # CBLAS takes a real one by value, and ctypes reads this at each call.
+    return _real_type(dtype).from_address(value) if dtype.kind == "f" else value
+
+
+def _viewer(layout: Layout, dtype: DType) -> Callable[[int], Array]:
+    """From the address of the first element to the elements."""
+    start, stop = layout._replace(offset=0).span()
+    shape, strides = layout[:2]
+    bytes_at: Any = (ctypes.c_char * (stop - start)).from_address
+    return lambda address: np.ndarray(shape, dtype, bytes_at(address + start), -start, strides)
+
+
+def _multiply_in_float(left: Array, right: Array, result: Array) -> None:
+    result[...] = np.matmul(_widened(left), _widened(right))
 
 
 def _widened(matrices: Array) -> Array:

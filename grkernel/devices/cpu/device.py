@@ -69,9 +69,13 @@ class CpuDevice(Device):
         return CpuTexture(format)
 
     def blas(self) -> Blas:
-        from grkernel.devices.cpu.blas import HOST_BLAS
+        return self._blas
 
-        return HOST_BLAS
+    @cached_property
+    def _blas(self) -> Blas:
+        from grkernel.devices.cpu.blas import HostBlas
+
+        return HostBlas()
 
     def load(self, image: Image) -> LoadedModule:
         if not image.ptx:

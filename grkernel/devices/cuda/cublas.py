@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,9 +15,9 @@ from grkernel.devices.cuda.context import Context
 from grkernel.devices.cuda.cublas_library import CONSTANTS, STATUSES
 from grkernel.devices.cuda.driver import cuda
 from grkernel.errors import DeviceError
-from grkernel.runtime.blas_contract import LETTERS, Blas
+from grkernel.runtime.blas_contract import LETTERS, PARAMETERS, Blas
 from grkernel.runtime.conversion import Array
-from grkernel.runtime.device import Code
+from grkernel.runtime.device import Code, Prepare
 from grkernel.runtime.elements import DType
 from grkernel.runtime.layout import Layout
 
@@ -53,10 +53,10 @@ class Cublas(Blas):
         in_float = CONSTANTS["CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION"]
         self._call("cublasSetMathMode", self._handle, in_float)
 
-    def routine(self, name: str, dtype: DType, arguments: Mapping[str, int | Array]) -> Code:
-        place = "DEVICE" if isinstance(arguments["alpha"], int) else "HOST"
-        symbol = f"cublas{LETTERS[dtype.name]}{name}_v2"
-        return partial(self._run, symbol, place, [list(arguments.values())])
+    def routine(self, name: str, dtype: DType, arguments: Sequence[complex]) -> Code:
+        place = "DEVICE" if isinstance(arguments[PARAMETERS[name].index("alpha")], int) else "HOST"
+        values = [each if isinstance(each, int) else np.array(each, dtype) for each in arguments]
+        return partial(self._run, f"cublas{LETTERS[dtype.name]}{name}_v2", place, [values])
 
     def can_multiply(self, dtype: DType) -> bool:
         return dtype.name != "bfloat16" or self._context.gpu.architecture >= _BFLOAT16_SINCE
@@ -69,27 +69,30 @@ class Cublas(Blas):
             and not (is_written and _is_interleaved(matrices))
         )
 
-    def matmul(self, dtype: DType, a: Layout, b: Layout, out: Layout) -> Code:
+    def matmul(self, dtype: DType, a: Layout, b: Layout, out: Layout) -> Prepare:
+        sources = (0, 1, 2)
         if not _leading_dimension(out):  # Its rows are dense, so compute its transpose.
-            a, b, out = _transposed(b), _transposed(a), _transposed(out)
+            a, b, out, sources = _transposed(b), _transposed(a), _transposed(out), (1, 0, 2)
         element, sums, factor = _PRODUCTS[dtype.name]
         one, zero = np.ones((), factor), np.zeros((), factor)
         forms = [_op_and_leading_dimension(each) for each in (a, b, out)]
         batch, *loops = _batch_axes((a, b, out))
         sizes = (*out.shape[-2:], a.shape[-1])
         ending = (batch.extent, CONSTANTS[sums], CONSTANTS["CUBLAS_GEMM_DEFAULT"])
+        ops = (forms[0][0], forms[1][0])
 
-        def matrices(at: int, index: tuple[int, ...]) -> Arguments:
-            skipped = sum(i * loop.strides[at] for i, loop in zip(index, loops, strict=True))
-            address, stride = (a, b, out)[at].offset + skipped, batch.strides[at] // a.itemsize
-            return address, CONSTANTS[element], forms[at][1], stride
+        def matrices(at: int, address: int, index: tuple[int, ...]) -> Arguments:
+            address += sum(i * loop.strides[at] for i, loop in zip(index, loops, strict=True))
+            return address, CONSTANTS[element], forms[at][1], batch.strides[at] // a.itemsize
 
-        calls = []
-        for index in itertools.product(*(range(loop.extent) for loop in loops)):
-            left, right, result = (matrices(at, index) for at in range(3))
-            ops = (forms[0][0], forms[1][0])
-            calls.append((*ops, *sizes, one, *left, *right, zero, *result, *ending))
-        return partial(self._run, "cublasGemmStridedBatchedEx_64", "HOST", calls)
+        def prepare(addresses: Sequence[int]) -> Code:
+            calls = []
+            for index in itertools.product(*(range(loop.extent) for loop in loops)):
+                left, right, result = (matrices(i, addresses[sources[i]], index) for i in range(3))
+                calls.append((*ops, *sizes, one, *left, *right, zero, *result, *ending))
+            return partial(self._run, "cublasGemmStridedBatchedEx_64", "HOST", calls)
+
+        return prepare
 
     def _run(self, symbol: str, place: str, calls: Sequence[Arguments], stream: int | None) -> None:
         """`place` says where alpha and beta are."""
