@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from grkernel.errors import ArgumentError
+from grkernel.errors import ArgumentError, UnsupportedError
 from grkernel.grcuda.shredding import member, shred
 from grkernel.runtime.wording import count, describe
 
@@ -63,6 +63,7 @@ class MapFunction:
     """`Map(function, spec, ..., [description])` is a wrapper that calls `function`."""
 
     __slots__ = ("_result",)
+    __module__ = "grkernel"
 
     def __init__(self, result: Spec | None = None) -> None:
         self._result = (result or self.value(_RESULT))._recipe
@@ -123,6 +124,11 @@ class MapFunction:
         """A `Map` whose wrappers return this, in place of the function's result."""
         _recipes((spec,), "Map.ret")
         return MapFunction(spec)
+
+    def __reduce__(self) -> str:
+        if self is not Map:
+            raise UnsupportedError("Map.ret(...) cannot be pickled; call it on the other side")
+        return "Map"
 
     def __repr__(self) -> str:
         return f"<Map returning {self._result.text}>"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from grkernel.errors import ArgumentError
+from grkernel.runtime.pickling import reduced
 from grkernel.runtime.wording import describe
 
 _MISSING = object()
@@ -20,6 +21,9 @@ class MissingMemberError(ArgumentError, AttributeError):
 def shred(data: Any) -> Any:
     """`shred(x).m` is `x.m` if there is one, and otherwise a lazy sequence of each `x[i].m`."""
     return _Shredded(data)
+
+
+shred.__module__ = "grkernel"
 
 
 def member(owner: Any, name: str) -> Any:
@@ -56,6 +60,9 @@ class _Shredded:
         found = _find(data, name)
         return _Column(data, name) if found is _MISSING else found
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(shred, self.__data)
+
     def __repr__(self) -> str:
         return f"<shred of {describe(self.__data)}>"
 
@@ -73,6 +80,9 @@ class _Column(Sequence[Any]):
         if isinstance(index, slice):
             return _Column(self._records[index], self._name)
         return member(self._records[index], self._name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
     def __repr__(self) -> str:
         return f"<member {self._name!r} of each of {len(self)} records>"

@@ -21,7 +21,7 @@ from grkernel.runtime.sharing import borrowed_storages, from_dlpack
 from grkernel.runtime.storage import Storage, escaped_storages
 
 _FIRST_MAPPABLE = 4096
-_CTYPES_POINTERS: tuple[type, ...] = (
+_CTYPES_POINTERS: Any = (
     ctypes.c_void_p,
     ctypes.c_char_p,
     ctypes._Pointer,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from functools import partial
+from operator import methodcaller
 from typing import Any, NoReturn
 
 from grkernel.errors import ArgumentError
 from grkernel.runtime.array import DeviceArray
 from grkernel.runtime.creation import array
 from grkernel.runtime.elements import element_type
+from grkernel.runtime.pickling import reduced
 from grkernel.runtime.wording import describe
 
 
@@ -31,14 +32,35 @@ class ArrayConstructor:
 
     __setitem__ = __getitem__
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(DeviceArray, self._dtype)
+
     def __repr__(self) -> str:
         return f"<constructor of DeviceArrays of {self._name}>"
+
+
+class ArrayMapper:
+    """`DeviceArray.map("int")`: call it with a sequence to get an array."""
+
+    __slots__ = ("_dtype", "_name")
+
+    def __init__(self, dtype: Any, name: str) -> None:
+        self._dtype, self._name = dtype, name
+
+    def __call__(self, *data: Any) -> Any:
+        return mapped(self._dtype, *data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(methodcaller("map", self._dtype), DeviceArray)
+
+    def __repr__(self) -> str:
+        return f"<function from sequences to DeviceArrays of {self._name}>"
 
 
 def mapped(dtype: Any, *data: Any) -> Any:
     element = element_type(dtype, "DeviceArray.map")
     if not data:
-        return partial(mapped, dtype)
+        return ArrayMapper(dtype, element.name)
     source = data[0]
     if len(data) > 1 or not hasattr(source, "__len__"):
         given = describe(source) if len(data) == 1 else f"{len(data)} arguments"

@@ -264,7 +264,9 @@ class DeviceHandle:
         return hash(self.name)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return device, (self.name,)
+        from grkernel.runtime.pickling import reduced
+
+        return reduced(device, self.name)
 
     def __str__(self) -> str:
         return self.name
@@ -292,6 +294,9 @@ def device(name: str | DeviceHandle | None = None) -> DeviceHandle:
     if isinstance(name, str):
         return DeviceHandle(inventory.named(name, "device"))
     raise ArgumentError(f"device: expected 'cpu', 'cuda' or 'cuda:N', got {describe(name)}")
+
+
+device.__module__ = "grkernel"  # Pickles name it.
 
 
 def getdevices() -> list[DeviceHandle]:
