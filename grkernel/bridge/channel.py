@@ -10,12 +10,13 @@ from contextlib import suppress
 VERSION = 1
 MAX_BODY_BYTES = 1 << 30
 HEADER = struct.Struct("<Ic")
+WRITE_PLACE = struct.Struct("<qq")
 
 Body = bytes | memoryview
 
 _PIPE_BYTES = 256 << 10
 _JOINED_BYTES = 4096
-_SCRATCH_BYTES = 2 << 20
+_WRITE_PIECE_BYTES = 1 << 20
 _REQUEST_KINDS = frozenset(bytes([kind]) for kind in b"GCILORWX")
 
 
@@ -41,13 +42,21 @@ class Channel:
             with suppress(OSError):  # It is a socket, or the user is at a limit.
                 fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self._reader = open(self.requests, "rb")  # noqa: SIM115 (for the life of the process)
-        self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
+        self._scratch = memoryview(bytearray(WRITE_PLACE.size + _WRITE_PIECE_BYTES))
+        self._unread_write_bytes = 0
 
     def greet(self) -> None:
         self.write(struct.pack("<8sII", b"grkernel", VERSION, os.getpid()))
 
     def receive(self) -> tuple[bytes, Body]:
-        """The next frame's kind and body. That of a write is valid until the next call."""
+        """The next frame's kind and body. That of a write is valid until the next call.
+
+        A long write comes as several short ones, since fresh pages would halve a copy's speed.
+        """
+        if self._unread_write_bytes:
+            memory, start = WRITE_PLACE.unpack_from(self._scratch)
+            WRITE_PLACE.pack_into(self._scratch, 0, memory, start + _WRITE_PIECE_BYTES)
+            return b"W", self._read_piece(WRITE_PLACE.size, self._unread_write_bytes)
         header = self._reader.read(5)
         if len(header) < 5:
             raise ConnectionError
@@ -59,14 +68,19 @@ class Channel:
                 f"expected a request of at most {MAX_BODY_BYTES} bytes, got a frame of kind "
                 f"{kind!r} and {size} bytes"
             )
-        body: Body
-        if kind == b"W" and size <= _SCRATCH_BYTES:  # Fresh pages would halve a copy's speed.
-            body = self._scratch[: self._reader.readinto(self._scratch[:size])]
-        else:
-            body = self._reader.read(size)
+        if kind == b"W":
+            return kind, self._read_piece(0, size)
+        body = self._reader.read(size)
         if len(body) < size:
             raise ConnectionError
         return kind, body
+
+    def _read_piece(self, at: int, size: int) -> memoryview:
+        room = self._scratch[at : at + size]
+        if self._reader.readinto(room) < len(room):
+            raise ConnectionError
+        self._unread_write_bytes = size - len(room)
+        return self._scratch[: at + len(room)]
 
     def send(self, kind: bytes, body: Body) -> None:
         header = HEADER.pack(len(body), kind)

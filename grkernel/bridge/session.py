@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from grkernel.bridge import access
-from grkernel.bridge.channel import Body, Channel, ProtocolError
+from grkernel.bridge.channel import WRITE_PLACE, Body, Channel, ProtocolError
 from grkernel.bridge.decoding import Decoder, Keywords
 from grkernel.bridge.encoding import Encoder
 from grkernel.bridge.handles import Handles
@@ -23,7 +23,6 @@ from grkernel.runtime.launcher import Launcher
 Reply = tuple[bytes, Body]
 
 _READ = struct.Struct("<qqq")
-_WRITE = struct.Struct("<qq")
 _HANDLE = struct.Struct("<I")
 _TARGET: Reply = (b"r", b"S")
 _NOTHING: Reply = (b"r", b"N")
@@ -112,11 +111,11 @@ class Session:
         return _NOTHING if data is None else (b"b", data)
 
     def _write(self, body: Body) -> None:
-        if len(body) < _WRITE.size:
+        if len(body) < WRITE_PLACE.size:
             raise ProtocolError("a write lacks its memory and position")
         try:
-            number, start = _WRITE.unpack_from(body)
-            self._memories.write(number, start, memoryview(body)[_WRITE.size :])
+            number, start = WRITE_PLACE.unpack_from(body)
+            self._memories.write(number, start, memoryview(body)[WRITE_PLACE.size :])
         except ProtocolError:
             raise
         except Exception as error:

@@ -8,8 +8,6 @@ from tests.hosts import languages
 from tests.hosts.conftest import require
 from tests.hosts.languages import HERE
 
-pytestmark = pytest.mark.cpu_only
-
 SCRIPTS = {
     "ruby": """
         array = Polyglot.eval("grcuda", "int[5]")
@@ -29,6 +27,7 @@ SCRIPTS = {
 }
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("name", [path.parent.name for path in sorted(HERE.glob("*/habits.*"))])
 def test_habits_in_the_c_locale(program, run, workplace, name):
     source = HERE / name / f"habits{languages.load(name).SUFFIX}"
@@ -36,6 +35,7 @@ def test_habits_in_the_c_locale(program, run, workplace, name):
     assert (result.stdout, result.returncode) == ("done\n", 0), result.stderr
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_grkernel_run_provides_polyglot(run, tmp_path, name):
     require(languages.missing_tools(name))
@@ -44,3 +44,20 @@ def test_grkernel_run_provides_polyglot(run, tmp_path, name):
     (tmp_path / ".Rprofile").write_text("from_profile <- TRUE\n")
     result = run([sys.executable, "-m", "grkernel", "run", script, "a b", "-x"], tmp_path)
     assert (result.stdout, result.returncode) == (f"5 a b|-x {script}\n", 7), result.stderr
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize(
+    ("name", "launch"),
+    [
+        ("ruby", "GrKernel::CU.buildkernel('{}').call(1, 1).call(nil)"),
+        ("r", "CU$buildkernel('{}')(1, 1)(NULL)"),
+    ],
+)
+def test_a_fault_in_a_scripts_last_launch_fails_the_run(run, tmp_path, name, launch):
+    require(languages.missing_tools(name))
+    script = tmp_path / f"last{languages.load(name).SUFFIX}"
+    script.write_text(launch.format("__global__ void broken(int* a) { *a = 1; }"))
+    result = run([sys.executable, "-m", "grkernel", "run", script])
+    assert result.returncode == 1
+    assert "broken" in result.stderr

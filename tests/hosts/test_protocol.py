@@ -203,6 +203,19 @@ def test_a_memory_is_paged_as_one_type_only(client):
     assert (records.memory, second.memory) == (None, None)
 
 
+def test_a_long_write_arrives_whole(client):
+    data = np.random.default_rng(8).bytes((2 << 20) + 5)
+    array = client.ask(b"I", CU, "DeviceArray", "char", len(data) + 3)
+    client.send(frame(b"W", struct.pack("<qq", array.memory, 3) + data))
+    assert client.ask(b"R", struct.pack("<qqq", array.memory, 0, 1 << 30)) == bytes(3) + data
+
+
+def test_q_ends_a_runtime_whose_input_stays_open(connect):
+    with connect() as client:
+        client.send(frame(b"Q", b""))
+        assert client.process.wait() == 0
+
+
 def test_a_released_handle_is_an_error_and_a_late_write_is_dropped(client):
     array = client.ask(b"I", CU, "DeviceArray", "int", 1)
     client.send(frame(b"X", struct.pack("<III", array.handle, array.handle, 0)))

@@ -70,7 +70,12 @@ is.na.grkernel_array <- function(x) is.na(values_of(x))
 format.grkernel_array <- function(x, ...) format(values_of(x), ...)
 mean.grkernel_array <- function(x, ...) mean(values_of(x), ...)
 summary.grkernel_array <- function(object, ...) summary(values_of(object), ...)
+as.data.frame.grkernel_array <- function(x, ...) as.data.frame(values_of(x), ...)
+rep.grkernel_array <- function(x, ...) rep(values_of(x), ...)
+t.grkernel_array <- function(x) t(values_of(x))
 c.grkernel_array <- function(...) do.call(c, lapply(list(...), on_host))
+cbind.grkernel_array <- function(..., deparse.level = 1) do.call(cbind, lapply(list(...), on_host))
+rbind.grkernel_array <- function(..., deparse.level = 1) do.call(rbind, lapply(list(...), on_host))
 
 as.vector.grkernel_array <- function(x, mode = "any") {
   values <- values_of(x)

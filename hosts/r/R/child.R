@@ -68,13 +68,13 @@ check_greeting <- function(runtime) {
 is_ours <- function(connection) identical(getConnection(connection), connection)
 
 # Closes the pipes, which waits for the child, and gives its wait status if that is known.
-end_runtime <- function(runtime, reason) {
+end_runtime <- function(runtime, reason, is_alive = TRUE) {
   runtime$ending <- reason
   forget_pages(runtime)
   quietly <- function(action) tryCatch(suppressWarnings(action), error = function(error) NULL)
   quietly(if (is_ours(runtime$replies)) close(runtime$replies))
   if (isTRUE(quietly(is_ours(runtime$requests)))) {
-    quietly(write_frame(runtime, frame("Q", raw()))) # A fork may hold the pipe open.
+    if (is_alive) quietly(write_frame(runtime, frame("Q", raw()))) # A fork may hold the pipe open.
     quietly(close(runtime$requests))
   }
 }
@@ -85,7 +85,7 @@ abandon <- function(runtime, reason) {
 }
 
 died <- function(runtime) {
-  status <- end_runtime(runtime, "ended")
+  status <- end_runtime(runtime, "ended", is_alive = FALSE)
   how <- if (is.null(status) || status < 0L) {
     ""
   } else if (status %% 128L != 0L) {
@@ -94,6 +94,7 @@ died <- function(runtime) {
     paste(" with status", status %/% 256L)
   }
   runtime$ending <- paste0("the grkernel runtime has ended", how, ", and its arrays and kernels with it")
+  allowInterrupts(Sys.sleep(0)) # If Ctrl-C has ended it, the interrupt belongs to this call.
   refuse(runtime)
 }
 

@@ -1,6 +1,6 @@
 # Whole arrays, to and from R's vectors.
 
-WRITE_BYTES <- 2^20
+WRITE_BYTES <- 2^28 # Taking a part of a vector is slower than sending it.
 
 as_device_array <- function(x, type = NULL) {
   if (inherits(x, "grkernel_array")) x <- values_of(x)
@@ -70,7 +70,7 @@ write_directly <- function(array, values) {
   if (!is_usable()) return(FALSE)
   step <- WRITE_BYTES / type$bytes
   for (done in seq(0, by = step, length.out = ceiling(length(values) / step))) {
-    piece <- values[(done + 1):min(done + step, length(values))]
+    piece <- if (length(values) <= step) values else values[(done + 1):min(done + step, length(values))]
     write <- function(connection) pack(type, piece, connection)
     exchange(runtime, readable = NULL, sending = {
       write_memory(runtime, array$memory, start + done * type$bytes, length(piece) * type$bytes, write)

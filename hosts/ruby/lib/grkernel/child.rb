@@ -12,7 +12,7 @@ module GrKernel
       if [ -z "$GRKERNEL_PYTHON" ] && command -v grkernel-bridge >/dev/null; then exec grkernel-bridge #{PROTOCOL}; fi
       exec "${GRKERNEL_PYTHON:-python3}" -P -m grkernel.bridge #{PROTOCOL}
     SHELL
-    ATOMIC_BYTES = 4096 # PIPE_BUF
+    ATOMIC_BYTES = 4000 # With a header, within PIPE_BUF.
     QUIT = [0, "Q"].pack("L<a").freeze
 
     def initialize
@@ -36,22 +36,13 @@ module GrKernel
     end
 
     # Writes all or nothing, whatever exception is raised in this thread meanwhile.
-    def write(bytes)
+    def write(bytes, header = nil)
       finish_writing if @writer
-      bytes.bytesize <= ATOMIC_BYTES ? @requests.write(bytes) : write_aside { |pipe| pipe.write(bytes) }
+      return write_aside(*header, bytes) if bytes.bytesize > ATOMIC_BYTES
+
+      @requests.write(header ? header + bytes : bytes)
     rescue Errno::EPIPE
       raise died
-    end
-
-    # Signals and timeouts do not reach the thread that runs the block, so it leaves no half frame.
-    def write_aside
-      finish_writing if @writer
-      @writer = Thread.new do
-        yield @requests
-      rescue Errno::EPIPE, IOError
-        nil # The next read reports it.
-      end
-      finish_writing
     end
 
     def read(size, buffer = nil)
@@ -94,6 +85,16 @@ module GrKernel
     private
 
     def reaper = @reaper ||= Process.detach(@pid)
+
+    # Signals and timeouts do not reach another thread, so it leaves no half frame.
+    def write_aside(*parts)
+      @writer = Thread.new do
+        parts.each { |part| @requests.write(part) }
+      rescue Errno::EPIPE, IOError
+        nil # The next read reports it.
+      end
+      finish_writing
+    end
 
     def finish_writing
       @writer.join

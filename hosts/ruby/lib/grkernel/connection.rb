@@ -1,7 +1,6 @@
 # frozen_string_literal: true
 
 require "monitor"
-require "stringio"
 require_relative "child"
 require_relative "decoder"
 require_relative "encoder"
@@ -11,7 +10,7 @@ require_relative "pages"
 module GrKernel
   # Requests and their replies, for one thread at a time.
   class Connection
-    WRITE_BYTES = 1 << 20
+    WRITE_BYTES = 1 << 28
     STARTING = Mutex.new
     @current = nil
 
@@ -64,20 +63,13 @@ module GrKernel
 
     def write(memory, start, bytes)
       settle
-      return @child.write(write_header(memory, start, bytes) << bytes) if bytes.bytesize < WRITE_BYTES
-
-      @child.write_aside do |pipe|
-        piece = "".b
-        source = StringIO.new(bytes) # Slices would leave a copy of it all to the collector.
-        while source.read(WRITE_BYTES, piece)
-          pipe.write(write_header(memory, start + source.pos - piece.bytesize, piece), piece)
-        end
+      0.step(bytes.bytesize - 1, WRITE_BYTES) do |at|
+        piece = bytes.byteslice(at, WRITE_BYTES)
+        @child.write(piece, [16 + piece.bytesize, "W", memory, start + at].pack("L<aq<2"))
       end
     end
 
     private
-
-    def write_header(memory, start, bytes) = [16 + bytes.bytesize, "W", memory, start].pack("L<aq<2")
 
     def exchange(frame, target, readable = -1)
       settle
