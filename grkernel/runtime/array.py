@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from grkernel.errors import ArgumentError
+from grkernel.errors import ArgumentError, GrKernelError
 from grkernel.runtime import shortcuts
 from grkernel.runtime.allocation import allocate, checked_order, split_shape_and_order
 from grkernel.runtime.arithmetic import Arithmetic, is_tracing
@@ -28,6 +28,7 @@ from grkernel.runtime.placement import (
 )
 from grkernel.runtime.region import Region
 from grkernel.runtime.shortcuts import CLOSED
+from grkernel.tracebacks import hide_own_frames
 
 _ITERATION_BYTES = 64 << 10
 _ROWS_KEPT = 256
@@ -69,9 +70,13 @@ class DeviceArray(Arithmetic):
         return object.__new__(cls)
 
     def __init__(self, dtype: Any, *shape: Any, order: str | None = None) -> None:
-        element = element_type(dtype, "DeviceArray")
-        extents, memory_order = split_shape_and_order(shape, order, "DeviceArray")
-        self._attach(allocate(current(), element, extents, memory_order), is_view=False)
+        try:
+            element = element_type(dtype, "DeviceArray")
+            extents, memory_order = split_shape_and_order(shape, order, "DeviceArray")
+            self._attach(allocate(current(), element, extents, memory_order), is_view=False)
+        except GrKernelError as error:
+            hide_own_frames(error)
+            raise
 
     @staticmethod
     def map(dtype: Any, *data: Any) -> Any:
@@ -189,7 +194,11 @@ class DeviceArray(Arithmetic):
                 return self._by_tuple[key]
         except Exception:
             pass  # The long way gives the result, or the right error.
-        return self._get(key)
+        try:
+            return self._get(key)
+        except (GrKernelError, IndexError) as error:
+            hide_own_frames(error)
+            raise
 
     def __setitem__(self, key: Any, value: Any) -> None:
         try:
@@ -205,7 +214,11 @@ class DeviceArray(Arithmetic):
                 return
         except Exception:
             pass
-        self._set(key, value)
+        try:
+            self._set(key, value)
+        except (GrKernelError, IndexError) as error:
+            hide_own_frames(error)
+            raise
 
     def __delitem__(self, key: Any) -> None:
         raise ArgumentError("a DeviceArray has a fixed size: its elements cannot be deleted")

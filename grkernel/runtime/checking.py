@@ -8,11 +8,13 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 
-from grkernel.errors import ArgumentError
+from grkernel.errors import ArgumentError, KernelFault
 
 LEVELS = ("off", "bounds", "all")
 
 _chosen: ContextVar[str | None] = ContextVar("grkernel_check", default=None)
+# The seconds after which such a device stops a launch, with `overdue`.
+time_limit: ContextVar[float | None] = ContextVar("grkernel_time_limit", default=None)
 
 
 def _validated(level: object, where: str) -> str:
@@ -28,6 +30,10 @@ def _default_level() -> str:
 
 def current_level() -> str:
     return _chosen.get() or _default_level()
+
+
+def overdue(seconds: float) -> KernelFault:
+    return KernelFault(f"the launch had not ended after {seconds:g} s, and was stopped")
 
 
 def check(level: str) -> AbstractContextManager[None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from grkernel.devices.cpu.executor.job import MAX_RESIDENT_BLOCKS, Job, core_cou
 from grkernel.devices.cpu.executor.stall import Stall, all_stuck
 from grkernel.devices.cpu.workspace import Header
 from grkernel.errors import GrKernelError
+from grkernel.runtime.checking import overdue, time_limit
 
 if TYPE_CHECKING:
     from grkernel.devices.cpu.checker.reports import Checker
@@ -62,6 +64,15 @@ class Crew:
         self._output_bytes = 0
         self._stalls: dict[int, Stall] = {}
         self._checker: Checker | None = None
+        self._began, self._time_limit = time.monotonic(), time_limit.get()
+
+    def seconds_left(self) -> float | None:
+        """None if the launch has no limit, or is stopping anyway. It raises if none are left."""
+        if self._time_limit is None or self._failures:
+            return None
+        if (left := self._began + self._time_limit - time.monotonic()) <= 0:
+            raise overdue(self._time_limit)
+        return left
 
     def _unclaimed(self) -> int:
         return int(self.job.plan.blocks - self.leader.header.next_block)
@@ -135,7 +146,8 @@ class Crew:
             try:
                 with self._state:
                     self._closed = True
-                    self._state.wait_for(lambda: not self._helpers)
+                    while self._helpers:
+                        self._state.wait(self.seconds_left())
                 break
             except BaseException as interrupt:
                 self.note_failure(self.leader, interrupt)

@@ -50,6 +50,7 @@ class Worker:
             return
         crew = self.crew = self.crew or Crew(self, job, help_with)
         if request == Request.TICK:
+            crew.seconds_left()  # It raises if there are none.
             crew.recruit()
         elif request == Request.STALL:
             header.patience = crew.wait_with(header, self._checksum(job))
