@@ -11,6 +11,7 @@ import numpy as np
 import grkernel as cu
 from grkernel import polyglot, pytest_plugin
 from grkernel.cli.main import COMMANDS
+from grkernel.grcuda.namespace import Namespace
 
 PINNED = Path(__file__).with_name("surface.txt")
 SOURCE = "__global__ void k(float* a) { *a += 1; }"
@@ -78,6 +79,8 @@ def options(command):
 def surface():
     for name in filter(lambda name: name[0] != "_", dir(cu)):
         value = getattr(cu, name)
+        if type(value) is Namespace:  # An earlier test's bindall made it.
+            continue
         if isinstance(value, type):
             bases = [base.__name__ for base in value.__mro__ if issubclass(base, Exception)]
             yield from (f"{name} is a {base}" for base in bases[1:])
