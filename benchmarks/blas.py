@@ -1,22 +1,23 @@
 """gemm and the matrix product on the CPU device, beside NumPy's."""
 
+import operator
 import timeit
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 import grkernel as cu
 from benchmarks import report
-from grkernel.blas.products import matmul
 
-ROUNDS = 9
-# The two smallest sizes show the cost of the checks, and have no target.
+ROUNDS = {64: 2000, 256: 1000, 512: 50, 1024: 15, 2048: 5}
+# The smallest size shows the cost of a call, and `a @ b` that of a new array: no target.
 CASES = [("S", "float32", n) for n in (64, 256, 512, 1024, 2048)] + [
     ("D", "float64", 1024),
     ("C", "complex64", 512),
     ("Z", "complex128", 512),
 ]
-LEAST_WITH_TARGET = 512
+LEAST_WITH_TARGET = 256
 
 
 def run() -> None:
@@ -26,26 +27,28 @@ def run() -> None:
         x, y, z = (np.asfortranarray(random.random((n, n)), dtype) for _ in range(3))
         a, b, c = (cu.array(each, order="F") for each in (x, y, z))
         gemm = getattr(cu.BLAS, f"cublas{letter}gemm")
-        own = {
-            "gemm": partial(gemm, 0, 0, n, n, n, 1, a, n, b, n, 0, c, n),
-            "matmul": partial(matmul, a, b, c),
+        into = partial(np.matmul, x, y, out=z)
+        pairs = {
+            "gemm": (partial(gemm, 0, 0, n, n, n, 1, a, n, b, n, 0, c, n), into),
+            "matmul(out=)": (partial(np.matmul, a, b, out=c), into),
+            "a @ b": (partial(operator.matmul, a, b), partial(operator.matmul, x, y)),
         }
-        peer = partial(np.matmul, x, y, out=z)
-        peer()
-        for call in own.values():
+        for name, (own, peer) in pairs.items():
             c[...] = 0
-            call()
-            np.testing.assert_allclose(c.numpy(), z, rtol=1e-4)
-        number = max((1024 // n) ** 2, 1)
-        rounds = [
-            [timeit.timeit(call, number=number) / number for call in (*own.values(), peer)]
-            for _ in range(ROUNDS)
-        ]
-        *best, peers_best = np.min(rounds, axis=0)
-        for name, seconds in zip(own, best, strict=True):
-            title = f"{name}, {dtype}, {n}"
-            if n >= LEAST_WITH_TARGET:
-                report.at_most(title, seconds, peers_best, 1.1)
+            result = own()
+            np.testing.assert_allclose((result if name == "a @ b" else c).numpy(), peer(), 1e-4)
+            title, (seconds, peers) = f"{name}, {dtype}, {n}", _times(own, peer, ROUNDS[n])
+            if n >= LEAST_WITH_TARGET and name != "a @ b":
+                report.at_most(title, seconds, peers, 1.1)
             else:
-                times = map(report.duration, (seconds, peers_best))
-                report.line(title, *times, seconds / peers_best)
+                report.line(title, *map(report.duration, (seconds, peers)), seconds / peers)
+
+
+def _times(
+    own: Callable[[], object], peer: Callable[[], object], turns: int
+) -> tuple[float, float]:
+    """The two take turns, call by call, so that both see the same changes in the machine."""
+    timers = [timeit.Timer(call) for call in (own, peer)]
+    rounds = np.array([[timer.timeit(1) for timer in timers] for _ in range(turns)])
+    peers = np.median(rounds[:, 1])
+    return peers * np.median(rounds[:, 0] / rounds[:, 1]), peers

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from grkernel.blas import products as blas
 from grkernel.errors import ArgumentError
 from grkernel.fusion.caching import Arguments, PlanCache
 from grkernel.fusion.compiler import compile_graph
@@ -28,6 +29,7 @@ from grkernel.runtime.arithmetic import is_tracing
 from grkernel.runtime.array import DeviceArray
 from grkernel.runtime.creation import array
 from grkernel.runtime.elements import kind_of
+from grkernel.runtime.placement import current
 from grkernel.runtime.wording import describe
 
 _eager = cache(PlanCache)
@@ -45,6 +47,8 @@ def call_ufunc(
     ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
     targets = options.pop("out", ())
+    if ufunc is np.matmul and method == "__call__" and not options and _suit_blas(inputs, targets):
+        return blas.matmul(*inputs, *targets)
     if any(isinstance(each, np.ndarray) for each in targets) and not stays_lazy(inputs):
         # The result is asked for on the host, as in `ndarray += a`.
         return getattr(ufunc, method)(*map(_on_host, inputs), out=targets, **options)
@@ -59,6 +63,22 @@ def call_ufunc(
         return _store_result(target, run(function, inputs, options), ufunc.__name__)
     _in_place.run(Arguments((target, function, *[_apart(x, target) for x in inputs]), options))
     return target
+
+
+def _suit_blas(inputs: tuple[Any, ...], targets: tuple[Any, ...]) -> bool:
+    """A product by itself has nothing to fuse with, and BLAS needs no kernel and no copy."""
+    a, b = inputs
+    if type(a) is not DeviceArray or type(b) is not DeviceArray or is_tracing.get():
+        return False
+    try:
+        shape, dtype = blas.product_shape(a.shape, b.shape), a.dtype
+    except ArgumentError:
+        return False
+    for out in targets:
+        if type(out) is not DeviceArray or out.shape != shape or out.dtype != dtype:
+            return False
+    # One long sum is a reduction, which spreads better over a GPU than a product of 1 by 1.
+    return bool(shape) and b.dtype == dtype and blas.can_multiply(dtype, current())
 
 
 def call_function(

@@ -45,13 +45,23 @@ def test_products_of_any_views_match_numpy(dtype):
         (a, x, in_a), (b, y, in_b) = (random_view(random, s, dtype) for s in random_shapes(random))
         wide = np.result_type(dtype, np.float32)
         expected = np.asarray(x[in_a].astype(wide) @ y[in_b].astype(wide), dtype)
-        np.testing.assert_array_equal(matmul(a[in_a], b[in_b]).numpy(), expected, strict=True)
+        multiply = np.matmul if expected.ndim else matmul  # Fusion sums two vectors.
+        np.testing.assert_array_equal(multiply(a[in_a], b[in_b]).numpy(), expected, strict=True)
 
         c, z, in_c = random_view(random, expected.shape, dtype)
         out = c[in_c]
-        assert matmul(a[in_a], b[in_b], out) is out
+        assert multiply(a[in_a], b[in_b], out) is out
         z[in_c] = expected
         np.testing.assert_array_equal(c.numpy(), z)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_narrow_types_are_kept_when_fused_too(dtype):
+    for size in (2, 64):
+        ones = cu.array(np.ones((size, size), dtype))
+        for product in (ones @ ones, cu.compute(cu.lazy(ones) @ ones)):
+            expected = np.full((size, size), size, dtype)
+            np.testing.assert_array_equal(product.numpy(), expected, strict=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
@@ -65,6 +75,19 @@ def test_the_result_may_overwrite_an_operand(order):
     x = numbers(np.random.default_rng(0), (4, 4), np.float32)
     a = cu.array(x, order=order)
     np.testing.assert_array_equal(matmul(a, a, out=a).numpy(), x @ x)
+
+
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_the_operator_is_one_call_with_no_copies(orders):
+    random = np.random.default_rng(0)
+    for size in (3, 64, 3):
+        x, y = (numbers(random, (size, size), np.float32) for _ in orders)
+        a, b = (cu.array(each, order=order) for each, order in zip((x, y), orders, strict=True))
+        with cu.capture() as graph:
+            c = a @ b.T
+        graph()
+        np.testing.assert_array_equal(c.numpy(), x @ y.T)
+        assert (len(graph.nodes), c.order) == (1, "F" if orders == "FF" else "C")
 
 
 def test_fields_of_packed_records_are_multiplied():

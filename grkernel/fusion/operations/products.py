@@ -38,7 +38,9 @@ def matmul(x1: Any, x2: Any, /) -> LazyArray:
         shape = blas.product_shape(a.shape, b.shape)
     except ArgumentError as error:
         raise BadValueError(str(error)) from None
-    dtype = np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[-1]
+    # NumPy has no loop for bfloat16, and would give float.
+    is_alike = a.dtype == b.dtype
+    dtype = a.dtype if is_alike else np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[-1]
     a, b = a.astype(dtype), b.astype(dtype)
     rows, columns = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     # A product with a vector reads each element once, so it gains more from fusion than from BLAS.
