@@ -37,7 +37,7 @@ print.big_integer <- function(x, ...) {
 
 # Text would give wrong answers to all else.
 refuse_arithmetic <- function() {
-  fail("ArgumentError", "big_integers can only be compared with == and !=; convert them with as.numeric or as.character")
+  fail("ArgumentError", "big_integers have only == and !=; convert them with as.numeric or as.character")
 }
 
 Ops.big_integer <- function(e1, e2) {

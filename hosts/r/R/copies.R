@@ -4,9 +4,10 @@ WRITE_BYTES <- 2^28 # Taking a part of a vector is slower than sending it.
 
 as_device_array <- function(x, type = NULL) {
   if (inherits(x, "grkernel_array")) x <- values_of(x)
-  if (is.null(type)) type <- if (inherits(x, c("big_integer", "integer64"))) "int64" else if (is.complex(x)) "complex128" else dtype_of(x)
+  if (is.null(type) && inherits(x, c("big_integer", "integer64"))) type <- "int64"
+  if (is.null(type)) type <- if (is.complex(x)) "complex128" else dtype_of(x)
   if (is.null(type) || !is.atomic(x) || is.factor(x)) {
-    fail("ArgumentError", "as_device_array takes a numeric, logical or raw vector, matrix or array, got a ", class(x)[[1L]])
+    fail("ArgumentError", "as_device_array takes a vector, matrix or array of numbers, got a ", class(x)[[1L]])
   }
   array <- if (length(dim(x)) > 1L) CU$DeviceArray(type, dim(x), "F") else CU$DeviceArray(type, length(x))
   array[] <- x
@@ -31,7 +32,8 @@ read_directly <- function(array) {
     read_memory(array$runtime, array$memory, array$offset * type$bytes + at, min(size - at, MAX_BODY_BYTES), read)
   }
   read_all <- function(read) {
-    if (size <= MAX_BODY_BYTES) read_part(0, read) else unlist(lapply(seq(0, size - 1, MAX_BODY_BYTES), read_part, read))
+    if (size <= MAX_BODY_BYTES) return(read_part(0, read))
+    unlist(lapply(seq(0, size - 1, MAX_BODY_BYTES), read_part, read))
   }
   if (!is_open(array$runtime)) refuse(array$runtime)
   flush_pages(array$runtime)
@@ -47,7 +49,8 @@ read_directly <- function(array) {
 store_all <- function(x, values) {
   array <- remote_of(x)
   everything <- rep(list(tagged(":", list(NULL, NULL, NULL))), length(array$shape))
-  if (length(values) == 1L) return(operate(x, "store", everything, if (is.raw(values)) as.integer(values) else values[[1L]]))
+  if (is.raw(values)) storage.mode(values) <- "integer"
+  if (length(values) == 1L) return(operate(x, "store", everything, values[[1L]]))
   if (length(values) != array$size) values <- `oldClass<-`(rep_len(values, array$size), oldClass(values))
   if (length(array$shape) > 1L) {
     if (!identical(as.double(dim(values)), array$shape)) dim(values) <- array$shape
@@ -82,9 +85,10 @@ write_directly <- function(array, values) {
 
 copy_from <- function(x, source, ...) {
   array <- remote_of(x)
-  if (...length() == 0L && !is.null(dim(source)) && identical(as.double(dim(source)), array$shape) && is.atomic(source)) {
+  is_whole <- ...length() == 0L && is.atomic(source)
+  if (is_whole && is.array(source) && identical(as.double(dim(source)), array$shape)) {
     store_all(x, source)
-  } else if (...length() > 0L || !is.null(dim(source)) || length(source) != array$size || !write_directly(array, source)) {
+  } else if (!is_whole || is.array(source) || length(source) != array$size || !write_directly(array, source)) {
     invoke(x, "copyFrom", if (is.atomic(source) && !is.object(source)) I(source) else source, ...)
   }
   invisible(x)

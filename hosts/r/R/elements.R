@@ -84,8 +84,9 @@ unusual_item <- function(dtype, value) {
 
 position_in_matrix <- function(array, i, j) {
   shape <- array$shape
-  if (length(shape) == 2L && is.numeric(i) && is.numeric(j) && length(i) == 1L && length(j) == 1L && !is.na(i + 0 + j) &&
-    i >= 1 && j >= 1 && i <= shape[[1L]] && j <= shape[[2L]] && i == floor(i) && j == floor(j) && !is.null(array$type)) {
+  if (length(shape) == 2L && !is.null(array$type) &&
+    is.numeric(i) && length(i) == 1L && !is.na(i) && i >= 1 && i <= shape[[1L]] && i == floor(i) &&
+    is.numeric(j) && length(j) == 1L && !is.na(j) && j >= 1 && j <= shape[[2L]] && j == floor(j)) {
     array$offset + (i - 1) * array$strides[[1L]] + (j - 1) * array$strides[[2L]] + 1
   }
 }
@@ -94,7 +95,9 @@ position_in_matrix <- function(array, i, j) {
 position_of <- function(array, subscripts) {
   shape <- array$shape
   if (is.null(array$type)) return(NULL)
-  for (each in subscripts) if (!is.numeric(each) || length(each) != 1L || is.na(each) || each != floor(each)) return(NULL)
+  for (each in subscripts) {
+    if (!is.numeric(each) || length(each) != 1L || is.na(each) || each != floor(each)) return(NULL)
+  }
   index <- unlist(subscripts, FALSE, FALSE) - 1
   if (length(index) == 1L && index >= 0 && index < array$size) index <- index %/% array$places %% shape
   else if (length(index) != length(shape) || any(index < 0 | index >= shape)) return(NULL)

@@ -66,7 +66,8 @@ configure <- function(kernel, configuration) {
   if (identical(configuration, kernel$configuration)) return(kernel$launcher)
   sizes <- as_sizes(configuration)
   if (!all(vapply(configuration, is.numeric, NA))) return(call_remote(kernel, sizes))
-  key <- paste(c("at", names(configuration), lengths(configuration), sprintf("%a", as.double(unlist(configuration)))), collapse = " ")
+  numbers <- sprintf("%a", as.double(unlist(configuration)))
+  key <- paste(c("at", names(configuration), lengths(configuration), numbers), collapse = " ")
   launcher <- kernel$launchers[[key]]
   if (is.null(launcher)) {
     launcher <- call_remote(kernel, sizes)
@@ -118,7 +119,8 @@ as.character.grkernel_object <- function(x, ...) operate(x, "text")
 
 format.grkernel_object <- function(x, ...) {
   runtime <- attr(x, "remote", exact = TRUE)$runtime
-  if (is.null(runtime)) "<grkernel's CU>" else if (is_open(runtime)) operate(x, "inspect") else "<object of an ended runtime>"
+  if (is.null(runtime)) return("<grkernel's CU>")
+  if (is_open(runtime)) operate(x, "inspect") else "<object of an ended runtime>"
 }
 
 print.grkernel_object <- function(x, ...) {

@@ -41,7 +41,8 @@ select_axis <- function(subscript, extent) {
   positions <- resolve(subscript, extent)
   count <- length(positions)
   axis <- function(start, stop, step, positions = seq_len(count), is_even = TRUE) {
-    list(key = tagged(":", list(start, if (stop >= 0) stop, step)), positions = positions, is_even = is_even, count = count)
+    key <- tagged(":", list(start, if (stop >= 0) stop, step))
+    list(key = key, positions = positions, is_even = is_even, count = count)
   }
   if (count == 0L) return(axis(0, 0, 1))
   step <- spacing_of(positions)
@@ -108,7 +109,8 @@ write_selection <- function(x, subscripts, value) {
   if (length(value) == 0L || selection$count %% length(value) != 0) {
     fail("ArgumentError", sprintf("cannot store %.0f values into %.0f elements", length(value), selection$count))
   }
-  store_all(selection$view, if (selection$is_even) value else merged(values_of(selection$view), selection$positions, value))
+  if (!selection$is_even) value <- merged(values_of(selection$view), selection$positions, value)
+  store_all(selection$view, value)
 }
 
 merged <- function(values, positions, value) {

@@ -19,7 +19,9 @@ TYPES <- list(
   float64 = element_type("double", 8, -Inf, Inf, is_whole = FALSE)
 )
 
-dtype_of <- function(vector) switch(typeof(vector), double = "float64", integer = "int32", logical = "bool", raw = "uint8")
+dtype_of <- function(vector) {
+  switch(typeof(vector), double = "float64", integer = "int32", logical = "bool", raw = "uint8")
+}
 
 # Whether readBin and writeBin know the type. The others are put together from 16-bit parts.
 is_native <- function(type) !type$is_whole || type$mode != "double"

@@ -163,7 +163,8 @@ module GrKernel
       @connection.exclusively do
         @connection.pages.flush
         0.step(size, READ_BYTES).all? do |at|
-          piece = @connection.read(@layout.memory, _first_byte + at, [READ_BYTES, size - at].min, at.zero? ? buffer : "".b)
+          wanted = [READ_BYTES, size - at].min
+          piece = @connection.read(@layout.memory, _first_byte + at, wanted, at.zero? ? buffer : "".b)
           piece && (at.zero? || buffer << piece)
         end
       end

@@ -63,7 +63,8 @@ final class Connection {
             long before = done;
             int wanted = (int) Math.min(size - done, MAX_BODY_BYTES);
             child.write(begin('R', 24).putLong(memory).putLong(start + done).putLong(wanted));
-            if (reply(null, wanted, (buffer, at, count) -> target.move(buffer, before + at, count)) == null) return false;
+            Piece shifted = (buffer, at, count) -> target.move(buffer, before + at, count);
+            if (reply(null, wanted, shifted) == null) return false;
             done += wanted;
         } while (done < size);
         return true;
@@ -108,7 +109,7 @@ final class Connection {
             int size = child.read(incoming, HEADER_BYTES).getInt();
             char kind = (char) incoming.get();
             if (size < 0 || (kind == 'b' ? size > readable : size > MAX_BODY_BYTES || "repwu".indexOf(kind) < 0)) {
-                throw new IllegalStateException("it has the kind " + kind + " and " + Integer.toUnsignedLong(size) + " bytes");
+                throw new IllegalStateException("it has the kind " + kind + " and the size " + size);
             }
             if (kind == 'b') {
                 for (int done = 0; done < size; done += READ_BYTES) {
@@ -123,7 +124,8 @@ final class Connection {
                 case 'r':
                     return values.next();
                 case 'e':
-                    return GrKernelException.of((List<?>) values.next(), (String) values.next(), (Map<?, ?>) values.next());
+                    return GrKernelException.of(
+                        (List<?>) values.next(), (String) values.next(), (Map<?, ?>) values.next());
                 case 'p':
                     System.out.write(body.array(), 0, size);
                     System.out.flush();

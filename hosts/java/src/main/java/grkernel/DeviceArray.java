@@ -53,7 +53,8 @@ public final class DeviceArray extends Remote implements Iterable<Object> {
         if (layout.shape().length > 1 && layout.holds(index)) return new DeviceArray(this, index);
         long start = layout.start(index);
         synchronized (connection) {
-            Object value = start < 0 || isReleased() ? null : connection.pages.load(layout.memory(), start, layout.type());
+            boolean isPlain = start >= 0 && !isReleased();
+            Object value = !isPlain ? null : connection.pages.load(layout.memory(), start, layout.type());
             return value != null ? value : operate("item", index);
         }
     }
@@ -128,7 +129,9 @@ public final class DeviceArray extends Remote implements Iterable<Object> {
     public DeviceArray copyFrom(Object source, long count) {
         HostArray host = hostArray(source, false);
         synchronized (connection) {
-            if (!copiesBytes(host, count) || !write(host, count)) invoke("copyFrom", host == null ? source : host, count);
+            if (!copiesBytes(host, count) || !write(host, count)) {
+                invoke("copyFrom", host == null ? source : host, count);
+            }
         }
         return this;
     }
@@ -162,7 +165,8 @@ public final class DeviceArray extends Remote implements Iterable<Object> {
     private HostArray hostArray(Object values, boolean isLent) {
         ElementType type = ElementType.of(values);
         if (type == null) return null;
-        return new HostArray(values, layout.type() != null && layout.type().carrier == type.carrier ? layout.type() : type, isLent);
+        boolean isAlike = layout.type() != null && layout.type().carrier == type.carrier;
+        return new HostArray(values, isAlike ? layout.type() : type, isLent);
     }
 
     private boolean copiesBytes(HostArray host, long count) {

@@ -55,7 +55,9 @@ enum ElementType {
             case INT16 -> (long) page.getShort(at);
             case INT32 -> (long) page.getInt(at);
             case INT64 -> page.getLong(at);
-            case UINT8, UINT16, UINT32 -> high & (bytes == 1 ? page.get(at) : bytes == 2 ? page.getShort(at) : page.getInt(at));
+            case UINT8 -> high & page.get(at);
+            case UINT16 -> high & page.getShort(at);
+            case UINT32 -> high & page.getInt(at);
             case UINT64 -> unsigned(page.getLong(at));
             case FLOAT32 -> (double) page.getFloat(at);
             case FLOAT64 -> page.getDouble(at);

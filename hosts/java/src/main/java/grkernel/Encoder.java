@@ -45,7 +45,8 @@ final class Encoder {
     private void add(Object value, int depth) {
         if (value instanceof Remote object) {
             addRemote(object);
-        } else if (value instanceof Integer || value instanceof Long || value instanceof Short || value instanceof Byte) {
+        } else if (value instanceof Integer || value instanceof Long
+            || value instanceof Short || value instanceof Byte) {
             tag('i', 8).putLong(((Number) value).longValue());
         } else if (value instanceof BigInteger) {
             addText('n', value.toString());
@@ -94,7 +95,8 @@ final class Encoder {
             addHostArray(new HostArray(value, ElementType.of(value), true));
         } else {
             throw new ArgumentException("cannot pass a " + value.getClass().getTypeName()
-                + " to grkernel; pass a number, a String, an array, a List, a Map, a Path or one of grkernel's objects");
+                + " to grkernel; pass a number, a String, an array, a List, a Map, a Path"
+                + " or one of grkernel's objects");
         }
     }
 
@@ -135,7 +137,8 @@ final class Encoder {
         if (needed > Connection.MAX_BODY_BYTES) {
             throw new ArgumentException("a call's arguments may have 2^30 bytes; use copyFrom for large data");
         }
-        bytes = Connection.buffer((int) Math.min(needed + bytes.capacity(), Connection.MAX_BODY_BYTES)).put(bytes.flip());
+        int capacity = (int) Math.min(needed + bytes.capacity(), Connection.MAX_BODY_BYTES);
+        bytes = Connection.buffer(capacity).put(bytes.flip());
         return bytes;
     }
 }

@@ -21,7 +21,8 @@ record HostArray(Object values, ElementType type, boolean isLent) {
             case FLOAT32 -> buffer.asFloatBuffer().put((float[]) values, from, count);
             case FLOAT64 -> buffer.asDoubleBuffer().put((double[]) values, from, count);
             case BOOL -> {
-                for (int i = 0; i < count; i++) buffer.put(buffer.position() + i, (byte) (((boolean[]) values)[from + i] ? 1 : 0));
+                boolean[] flags = (boolean[]) values;
+                for (int i = 0; i < count; i++) buffer.put(buffer.position() + i, (byte) (flags[from + i] ? 1 : 0));
             }
         }
     }

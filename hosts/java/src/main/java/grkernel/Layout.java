@@ -5,7 +5,8 @@ import java.util.List;
 
 /** Where an array's elements lie. {@code type} is null where only Python can find them. */
 record Layout(
-    String dtype, ElementType type, long[] shape, String order, long memory, long offset, long[] strides, boolean isDense
+    String dtype, ElementType type, long[] shape, String order,
+    long memory, long offset, long[] strides, boolean isDense
 ) {
     static Layout of(List<?> description) {
         String dtype = (String) description.get(1);

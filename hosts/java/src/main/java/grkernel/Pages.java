@@ -59,7 +59,8 @@ final class Pages {
     private Page fetch(Place place) {
         if (byPlace.size() >= MAX_PAGES) flush();
         var page = new Page();
-        if (!connection.read(place.memory, place.start, PAGE_BYTES, (buffer, done, size) -> page.bytes.put(buffer))) return null;
+        Connection.Piece filling = (buffer, done, size) -> page.bytes.put(buffer);
+        if (!connection.read(place.memory, place.start, PAGE_BYTES, filling)) return null;
         byPlace.put(place, page);
         return page;
     }

@@ -79,7 +79,7 @@ public class Remote implements AutoCloseable {
 
     @Override
     public String toString() {
-        return isClosed || !connection.child.isOpen() ? "closed " + getClass().getSimpleName() : (String) operate("text");
+        return isClosed || !connection.child.isOpen() ? "a closed object" : (String) operate("text");
     }
 
     Object operate(String name, Object... operands) {
