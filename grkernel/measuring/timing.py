@@ -87,7 +87,7 @@ def benchmark(
     It runs many times, so a kernel that works in place goes on changing its arrays.
     """
     refuse_while_recording("benchmark")
-    seconds = checked_seconds(seconds, "benchmark")
+    seconds = checked_seconds(seconds, "benchmark: seconds")
     name, device = _identify(function)
     queue = device.default_queue()
 
@@ -126,11 +126,11 @@ def timed(queue: Queue, work: Callable[..., object], *arguments: Any) -> tuple[f
     return end.milliseconds_since(start) / 1e3, on_host
 
 
-def checked_seconds(seconds: Any, where: str) -> float:
+def checked_seconds(seconds: Any, what: str) -> float:
     is_number = isinstance(seconds, numbers.Real) and not isinstance(seconds, bool)
     if not (is_number and 0 <= seconds <= MOST_SECONDS):
         raise ArgumentError(
-            f"{where}: seconds must be a number from 0 to {MOST_SECONDS}, got {describe(seconds)}"
+            f"{what} must be a number from 0 to {MOST_SECONDS}, got {describe(seconds)}"
         )
     return float(seconds)
 

@@ -180,3 +180,14 @@ def test_tab_offers_the_parameter_and_the_arrays_that_fit(client, run, text, exp
 def test_shift_tab_shows_the_parameters(client):
     reply = client.inspect("saxpy(4, 256)(", reply=True, timeout=TIMEOUT_SECONDS)["content"]
     assert "x: in pointer float" in text_of(reply)
+
+
+def test_the_progress_bar_does_not_look_like_an_error(client):
+    outputs = []
+    cell = """
+k = cu.buildkernel("__global__ void k(int* a) { *a = 1; }")
+_ = cu.tune(k, cu.DeviceArray("int", 1), grid=1, block=1, seconds=0, isolate=False, again=True)"""
+    client.execute_interactive(cell, output_hook=outputs.append, timeout=TIMEOUT_SECONDS)
+    streams = [each["content"] for each in outputs if each["msg_type"] == "stream"]
+    assert {each["name"] for each in streams} == {"stdout"}
+    assert "tuning [" in streams[0]["text"]

@@ -1,7 +1,7 @@
 """Tries candidates in another process first, since a fault on a GPU ends its process's context.
 
-The two ends of one conversation: the child is sent a plan of the arguments and then one candidate
-at a time, and answers each with None or with the fault.
+A launch that hangs can be stopped there too. The child is sent a plan of the arguments, and then
+one candidate at a time. It says when it has built each, and then answers None or the fault.
 """
 
 from __future__ import annotations
@@ -10,11 +10,13 @@ import json
 import pickle
 import subprocess
 import sys
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
 from grkernel.compiler.warn import warn
 from grkernel.errors import DeviceError, GrKernelError, KernelFault
 from grkernel.measuring.tuning.copies import Copies, Plan
+from grkernel.runtime.checking import overdue
 from grkernel.runtime.configuration import Configuration
 from grkernel.runtime.launcher import make_launcher
 from grkernel.runtime.placement import VARIABLE, current
@@ -31,7 +33,8 @@ serve(int(sys.argv[3]))
 
 
 class Guard:
-    def __init__(self) -> None:
+    def __init__(self, timeout: float | None) -> None:
+        self._timeout = timeout
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._is_possible = True
 
@@ -40,7 +43,10 @@ class Guard:
         if not self._is_possible:
             return
         try:
-            fault = _ask(self._connection(plan), (routine, configuration))
+            connection = self._connection(plan)
+            _ask(connection, (routine, configuration))
+            has_ended = connection.poll(self._timeout)
+            fault = connection.recv() if has_ended else str(overdue(self._timeout or 0))
         except (OSError, EOFError, pickle.PickleError, GrKernelError) as error:
             self._is_possible = False
             self.close()
@@ -94,6 +100,9 @@ def serve(descriptor: int) -> None:
     connection.send(None)
     while True:
         routine, configuration = connection.recv()
+        with suppress(GrKernelError):  # Compiling does not count against the time limit.
+            routine.invoker(current(), copies.arguments)
+        connection.send(None)
         connection.send(_fault_of(routine, configuration, copies))
 
 

@@ -13,8 +13,8 @@ class Progress:
 
     def __init__(self, total: int, *, quiet: bool) -> None:
         self._total, self._drawn = total, 0
-        stream = sys.stderr
-        is_notebook = type(stream).__module__.startswith("ipykernel")
+        is_notebook = type(sys.stdout).__module__.startswith("ipykernel")
+        stream = self._stream = sys.stdout if is_notebook else sys.stderr  # There, stderr is red.
         self._is_shown = not quiet and stream is not None and (is_notebook or stream.isatty())
 
     def show(self, done: int, remark: str) -> None:
@@ -28,5 +28,5 @@ class Progress:
 
     def _draw(self, line: str, end: str = "") -> None:
         if self._is_shown:
-            print(f"\r{line.ljust(self._drawn)}", end=end, file=sys.stderr, flush=True)
+            print(f"\r{line.ljust(self._drawn)}", end=end, file=self._stream, flush=True)
             self._drawn = len(line)

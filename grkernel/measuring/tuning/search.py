@@ -15,7 +15,7 @@ from grkernel.measuring.tuning.isolation import Guard
 from grkernel.measuring.tuning.judging import Judge
 from grkernel.measuring.tuning.problem import describe_problem
 from grkernel.measuring.tuning.progress import Progress
-from grkernel.measuring.tuning.result import Tuned, brief, median_of
+from grkernel.measuring.tuning.result import Shapes, Tuned, brief, median_of, shapes_of
 from grkernel.measuring.tuning.space import Candidate, Choice, Space
 from grkernel.measuring.tuning.trials import Bench, Subject, Trial
 from grkernel.runtime.building import Path
@@ -49,6 +49,7 @@ def tune(
     rtol: float | None = None,
     atol: float | None = None,
     seconds: float = 0.05,
+    timeout: float | None = 10,
     again: bool = False,
     isolate: bool = True,
     quiet: bool = False,
@@ -59,31 +60,36 @@ def tune(
         best(a, n)
 
     Candidates run on copies of the arrays. Each result is compared with `expected`, or else with
-    the first candidate's. The outcome is remembered for this device; `again=True` searches anew.
+    the first candidate's. One whose launch lasts over `timeout` seconds is stopped. The outcome is
+    remembered for this device; `again=True` searches anew.
     """
     refuse_while_recording("tune")
-    seconds = checked_seconds(seconds, "tune")
+    seconds = checked_seconds(seconds, "tune: seconds")
+    timeout = None if timeout is None else checked_seconds(timeout, "tune: timeout")
     subject = _subject(kernel, options, include_dirs)
     judge = Judge(expected, check, rtol, atol)
     candidates = Space(name, block, over, grid, shared_bytes, defines, where).candidates()
     if candidates[0].defines:
         subject.unit.with_defines(candidates[0].defines)  # A binary refuses them all.
     problem = describe_problem(subject, arguments, candidates, judge)
+    covered = shapes_of(arguments) if over is not None or callable(grid) else {}
+    outcomes = None if again else store.load(problem, len(candidates))
+    if outcomes is not None and (result := _recalled(subject, candidates, outcomes, covered)):
+        # What is expected may have changed since, and is no part of the problem's key.
+        winner = result.candidates[0]
+        if not judge.is_told or Bench(subject, arguments, judge, timeout).checked(winner):
+            return result
     with ExitStack() as stack:
-        guard = Guard() if isolate and current().name != "cpu" else None
+        guard = Guard(timeout) if isolate and current().name != "cpu" else None
         if guard is not None:
             stack.callback(guard.close)
-        outcomes = None if again else store.load(problem, len(candidates))
-        if outcomes is not None:
-            result = _recalled(subject, candidates, outcomes)
-            if result and (not judge.is_told or _passes(result, subject, arguments, judge)):
-                return result
         progress = Progress(len(candidates), quiet=quiet)
         stack.callback(progress.clear)
-        _search(Bench(subject, arguments, judge, guard), candidates, seconds, progress)
+        _search(Bench(subject, arguments, judge, timeout, guard), candidates, seconds, progress)
     store.save(problem, [(str(each), _outcome(each)) for each in candidates])
     best = min(candidates, key=median_of)
-    return Tuned(Kernel(subject.routine(best, is_trial=False)), candidates, is_remembered=False)
+    winning = Kernel(subject.routine(best, is_trial=False))
+    return Tuned(winning, candidates, covered, is_remembered=False)
 
 
 def _subject(kernel: Any, options: Sequence[str], include_dirs: Sequence[Path]) -> Subject:
@@ -103,7 +109,7 @@ def _subject(kernel: Any, options: Sequence[str], include_dirs: Sequence[Path]) 
 
 
 def _recalled(
-    subject: Subject, candidates: list[Candidate], outcomes: list[store.Outcome]
+    subject: Subject, candidates: list[Candidate], outcomes: list[store.Outcome], covered: Shapes
 ) -> Tuned | None:
     """None if the winner can no longer be built or launched."""
     pairs = list(zip(candidates, outcomes, strict=True))
@@ -113,14 +119,9 @@ def _recalled(
         for candidate, (samples, error) in pairs:
             candidate.timing = Timing(kernel.name, current().name, samples) if samples else None
             candidate.error = error
-        return Tuned(kernel, candidates, is_remembered=True)
+        return Tuned(kernel, candidates, covered, is_remembered=True)
     except GrKernelError:
         return None
-
-
-def _passes(result: Tuned, subject: Subject, arguments: tuple[Any, ...], judge: Judge) -> bool:
-    """What is expected may have changed since, and is no part of the problem's key."""
-    return Bench(subject, arguments, judge, None).checked(result.candidates[0]) is not None
 
 
 def _search(bench: Bench, candidates: list[Candidate], seconds: float, progress: Progress) -> None:

@@ -18,7 +18,7 @@ from grkernel.measuring.tuning.isolation import Guard
 from grkernel.measuring.tuning.judging import Judge
 from grkernel.measuring.tuning.space import Candidate
 from grkernel.nidl.signature import Signature
-from grkernel.runtime.checking import check, current_level
+from grkernel.runtime.checking import check, current_level, time_limit
 from grkernel.runtime.invocation import Invoker
 from grkernel.runtime.launcher import Launcher, make_launcher
 from grkernel.runtime.naming import read_name
@@ -62,10 +62,16 @@ class Trial(NamedTuple):
 
 class Bench:
     def __init__(
-        self, subject: Subject, arguments: tuple[Any, ...], judge: Judge, guard: Guard | None
+        self,
+        subject: Subject,
+        arguments: tuple[Any, ...],
+        judge: Judge,
+        timeout: float | None,
+        guard: Guard | None = None,
     ) -> None:
         self.first_error: GrKernelError | None = None
         self._subject, self._arguments, self._judge, self._guard = subject, arguments, judge, guard
+        self._timeout = timeout
         self._plan: Plan | None = None
         self._stream = Stream()
         self._has_judged = False
@@ -93,8 +99,7 @@ class Bench:
             if self._guard is not None:
                 self._guard.try_out(plan, routine, candidate._configuration)
             copies.reset_all()
-            with check("bounds" if current_level() == "off" else current_level()):
-                launcher(*copies.arguments)
+            self._launch_watched(launcher)
             self._stream.synchronize()
         if not candidate.error:
             candidate.error = self._judge.verdict(str(candidate), invoker, copies)
@@ -102,6 +107,14 @@ class Bench:
             return None
         self._warn_if_blind(invoker, trial)
         return trial
+
+    def _launch_watched(self, launcher: Launcher) -> None:
+        token = time_limit.set(self._timeout)
+        try:
+            with check("bounds" if current_level() == "off" else current_level()):
+                launcher(*self._copies.arguments)
+        finally:
+            time_limit.reset(token)
 
     def sample(self, trial: Trial, seconds: float) -> None:
         """Add to its timing. Each launch starts from the same data, as the checked one did."""

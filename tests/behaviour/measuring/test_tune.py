@@ -15,6 +15,9 @@ __global__ void add(const float* x, float* y, int n) {
     if (MODE == 1) for (volatile int k = 0; k < 100000; k = k + 1) {}
     if (MODE == 2) n -= 1;
     if (MODE == 3) y[1 << 28] = 0;
+    // The last block never ends. While the first is busy, another thread of the CPU may take it.
+    if (MODE == 5 && blockIdx.x == 0) for (volatile int k = 0; k < 1000000; k = k + 1) {}
+    if (MODE >= 5 && blockIdx.x == 1) for (volatile unsigned char k = 0; k < 256 + n; k = k + 1) {}
     static_assert(MODE != 4, "no such mode");
     if (i < n) y[i] += x[i];
 }"""
@@ -50,6 +53,28 @@ def test_a_fault_costs_one_candidate(run_python):
     """)
     assert result.stderr == ""
     assert result.stdout.startswith("126.0 KernelFault")
+
+
+@pytest.mark.parametrize("mode", [pytest.param(5, marks=pytest.mark.cpu_only), 6])
+def test_a_candidate_that_never_ends_is_stopped(mode, device_kind):
+    timeout = 0.5 if device_kind == "cpu" else 6  # The simulator translates during the launch.
+    settings = QUICK | {"defines": {"MODE": [0, mode]}, "isolate": True, "timeout": timeout}
+    y = cu.array(X)
+    best = cu.tune(ADD, X, y, N, **settings)
+    assert "was stopped" in errors(best)[mode]
+    best(X, y, N)
+    assert y.tolist() == (2 * X).tolist()
+
+
+@pytest.mark.parametrize("is_remembered", [False, True])
+def test_the_winner_refuses_arrays_that_its_grid_does_not_cover(is_remembered):
+    for _ in range(1 + is_remembered):
+        best = cu.tune(ADD, X, X.copy(), N, **QUICK, defines={"MODE": 0})
+    y = np.zeros(2 * N, np.float32)
+    with pytest.raises(cu.LaunchError, match=r"argument 1 has shape \(128,\).*cover \(64,\)"):
+        best(np.ones_like(y), y, y.size)
+    best(X[:8], y[:8], 8)
+    assert y.sum() == 28
 
 
 @pytest.mark.parametrize(
