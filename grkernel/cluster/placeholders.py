@@ -36,6 +36,15 @@ class Measure:
     def __iter__(self) -> NoReturn:
         raise ArgumentError(f"{self} needs no unpacking: as it is, it gives a number for each axis")
 
+    def _refuse_arithmetic(self, other: object) -> NoReturn:
+        raise ArgumentError(
+            f"{self} has no value until a chunk is launched, so calculate with it in the kernel; "
+            f"for a grid that covers it, give over={self}, block=256"
+        )
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = _refuse_arithmetic
+    __radd__ = __rsub__ = __rmul__ = _refuse_arithmetic
+
     def __repr__(self) -> str:
         key = self._key
         parts = key if isinstance(key, tuple) else (key,)

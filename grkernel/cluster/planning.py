@@ -143,8 +143,8 @@ def _check_axes(name: str, result: Result, axes: Sequence[Axis]) -> None:
                 f"{len(axis.chunks)} chunks; use x.rechunk({{{at}: -1}}), or chunk.sum to add "
                 "their parts"
             )
-        if is_split and axis.halo:
+        if result.is_summed and axis.halo and (is_split or axis.boundary != "none"):
             raise ArgumentError(
-                f"{where}: chunk.sum would count the halo along axis {at} twice; write chunk.out, "
+                f"{where}: chunk.sum would count the halo along axis {at} too; write chunk.out, "
                 "and sum that"
             )

@@ -60,7 +60,9 @@ class Geometry(NamedTuple):
 
     def launcher(self, kernel: Kernel, window: Window) -> Launcher:
         first, block, shared_bytes = self.numbers(kernel.name, window)
-        return kernel(first, block, shared_bytes) if block else kernel.over(first, shared_bytes)
+        if block:
+            return kernel(first, block, shared_bytes)
+        return kernel.over(first, shared_bytes=shared_bytes)
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def run_chunk(plan: Plan, *chunks: Array, block_id: tuple[int, ...]) -> tuple[Ar
         elif isinstance(values[at], np.ndarray) and not isinstance(plan.arguments[at], Zeros):
             values[at] = values[at].copy(order="C")
     try:
-        if all(window.shape):
+        if all(window.shape):  # An array with no elements still has a chunk.
             plan.geometry.launcher(plan.kernel, window)(*values)
     except GrKernelError as error:
         spans = (axis.own(index) for axis, index in zip(plan.axes, block_id, strict=True))

@@ -76,7 +76,7 @@ def read_axes(arrays: Sequence[Any], halo: object, boundary: object) -> tuple[Ax
             )
         reach = min(int(depth), extent)
         # A halo comes from the next chunk alone, so thinner chunks are merged.
-        merged = ensure_minimum_chunksize(reach, chunks)
+        merged = ensure_minimum_chunksize(reach, tuple(filter(None, chunks)) or (0,))
         axes.append(Axis((0, *map(int, accumulate(merged))), reach, kind))
     return tuple(axes)
 
@@ -86,12 +86,21 @@ def tiled(array: Any, axes: Sequence[Axis]) -> Any:
     from dask.array.overlap import overlap
 
     own = dict(enumerate(axes[: array.ndim]))
-    array = array.rechunk(tuple(axis.chunks for axis in own.values()))
+    array = _without_empty_chunks(array).rechunk(tuple(axis.chunks for axis in own.values()))
     if any(axis.halo for axis in own.values()):
         depths = {at: axis.halo for at, axis in own.items()}
         kinds = {at: axis.boundary if axis.halo else "none" for at, axis in own.items()}
         array = overlap(array, depths, kinds)
     return array[(..., *[None] * (len(axes) - len(own)))]
+
+
+def _without_empty_chunks(array: Any) -> Any:
+    """A filter leaves such chunks, and Dask's `overlap` and `blockwise` go wrong on them."""
+    for axis, chunks in enumerate(array.chunks):
+        if not all(chunks):
+            kept = [index for index, size in enumerate(chunks) if size] or [0]
+            array = array.blocks[(*[slice(None)] * axis, kept)]
+    return array
 
 
 def _per_axis(value: object, ndim: int, what: str, default: object) -> list[Any]:

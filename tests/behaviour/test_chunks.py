@@ -111,6 +111,7 @@ def windowed(x, reach, boundaries):
         ((0, 2), ("periodic", "nearest"), UNEVEN),
         ((9, 11), ("periodic", "reflect"), (4, 5)),
         ((20, 2), ("none", -1), (1, 11)),
+        ((0, 1), ("none", "reflect"), ((0, 9, 0), (0, 11))),
     ],
 )
 def test_halos_and_boundaries(m, reach, boundaries, chunks):
@@ -188,6 +189,20 @@ def test_a_chunk_of_the_wrong_shape_is_not_launched_on(m):
         cu.map_chunks(m.twice, short, chunk.out, chunk.size).compute()
 
 
+@pytest.mark.parametrize("least", [0, 7, 8, 9])
+def test_a_filter_may_leave_chunks_empty(m, least):
+    x = da.arange(10, dtype=np.int32, chunks=3)
+    kept = x[x > least].compute_chunk_sizes()
+    result = cu.map_chunks(m.axpy, 2, kept, kept, chunk.size)
+    assert_gives(result, 3 * np.arange(least + 1, 10, dtype=np.int32))
+
+
+@pytest.mark.cpu_only
+def test_arithmetic_on_a_stand_in_says_what_to_do():
+    with pytest.raises(cu.ArgumentError, match=r"over=chunk\.size, block="):
+        (chunk.size + 255) // 256
+
+
 def test_an_empty_array(m):
     empty = da.zeros(0, dtype="i4")
     assert_gives(cu.map_chunks(m.twice, empty, chunk.out, chunk.size, block=8), np.zeros(0, "i4"))
@@ -215,6 +230,7 @@ def test_a_fault_names_its_chunk(m):
         ((line(), chunk.out(shape=4), 3), {}, "3 chunks; use x.rechunk"),
         ((line(), chunk.out(shape=chunk.size), 3), {}, "got chunk.size"),
         ((line(), chunk.sum, 3), {"halo": 1}, "count the halo"),
+        ((line(chunks=10), chunk.sum, 3), {"halo": 1, "boundary": 7}, "count the halo"),
         ((grid(), chunk.out, 3), {}, "say which threads"),
         ((line(), chunk.out, 3), {"grid": 4}, "goes with block"),
         ((line(), chunk.out, 3), {"block": 0}, "block"),
