@@ -120,6 +120,11 @@ class Kernel:
         try:
             if misplaced:
                 raise LaunchError(f"{self.name}: {TWO_CALLS}")
+            if block is None and (grid is None or isinstance(grid, (int, tuple))):
+                raise LaunchError(
+                    f"{self.name}: give a grid and a block, as in kernel(4, 256)(arguments), or "
+                    "the number of threads, as in kernel.over(1000)(arguments)"
+                )
             size: object = shared_bytes
             if stream is None and type(size) is not int and _is_stream(size):
                 size, stream = 0, size  # grCUDA's k(grid, block, stream)
@@ -129,12 +134,18 @@ class Kernel:
             hide_own_frames(error)
             raise
 
-    def over(self, threads: Dimensions, shared_bytes: int = 0, stream: Any = None) -> Launcher:
+    def over(
+        self, threads: Dimensions, *misplaced: Never, shared_bytes: int = 0, stream: Any = None
+    ) -> Launcher:
         """A launcher with at least `threads` threads: n, (nx, ny) or (nx, ny, nz).
 
         The last blocks may have threads to spare, so the kernel must test its index.
         """
-        if (type(threads) is int or _is_plain_tuple(threads)) and type(shared_bytes) is int:
+        if (
+            (type(threads) is int or _is_plain_tuple(threads))
+            and type(shared_bytes) is int
+            and not misplaced
+        ):
             key = (threads, shared_bytes, _choice(), None if stream is None else _identity(stream))
             try:
                 return self._launchers[key]
@@ -143,6 +154,12 @@ class Kernel:
         else:
             key = None
         try:
+            if misplaced:  # A second number could be an extent, a block or shared memory.
+                raise LaunchError(
+                    f"{self.name}: over takes the threads as one value, as in over(n) or "
+                    "over((nx, ny)), and chooses the block; name shared_bytes= and stream=, and "
+                    "put the kernel's arguments in a second call"
+                )
             request = read_coverage(self.name, threads, shared_bytes)
             return self._keep(key, request, stream) if key else self._find(request, stream)
         except GrKernelError as error:

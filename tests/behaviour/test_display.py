@@ -122,13 +122,18 @@ def test_a_launcher_has_a_python_signature(m, pick):
         lambda m, pick: m["missing"],
         lambda m, pick: pick(1, 5000),
         lambda m, pick: pick.over(-1),
+        lambda m, pick: pick.over(5, 3),
+        lambda m, pick: pick(8),
+        lambda m, pick: cu.DeviceArray("flaot", 3),
+        lambda m, pick: cu.DeviceArray("int", 3)[3],
+        lambda m, pick: cu.DeviceArray("int", 3).__setitem__(0, "text"),
         lambda m, pick: pick(1, 1)(1, 2),
         lambda m, pick: m.any(1, 1)(None),
         pytest.param(lambda m, pick: pick(1, 1)(None, None), marks=pytest.mark.cpu_only),
     ],
 )
 def test_a_traceback_ends_at_the_callers_line(m, pick, mistake):
-    with pytest.raises(cu.GrKernelError) as caught:
+    with pytest.raises((cu.GrKernelError, IndexError)) as caught:
         mistake(m, pick)
     frames = traceback.extract_tb(caught.value.__traceback__)
     assert [frame.filename for frame in frames] == [__file__] * 2
