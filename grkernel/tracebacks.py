@@ -24,7 +24,7 @@ def hide_own_frames(error: BaseException) -> None:
         return
     entries, entry = [], error.__traceback__
     while entry is not None:
-        if _package(entry.tb_frame) != "grkernel":
+        if package_of(entry.tb_frame) != "grkernel":
             entries.append(entry)
         entry = entry.tb_next
     for kept in reversed(entries):
@@ -53,10 +53,10 @@ def rendered_for_ipython(error: BaseException) -> list[str]:
     while last is not None and last.tb_next is not None:
         last = last.tb_next
     # From a magic, the only frames are IPython's and the call that it has made of the cell.
-    if last is None or _package(last.tb_frame) == "IPython":
+    if last is None or package_of(last.tb_frame) == "IPython":
         return list(formatter.get_exception_only(type(error), error))
     return list(formatter.structured_traceback(type(error), error, error.__traceback__))
 
 
-def _package(frame: FrameType) -> str:
+def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -9,8 +9,9 @@ import argparse
 import os
 from contextlib import suppress
 
-from grkernel.cli.terminal import add_json_option, print_json, size_text
+from grkernel.cli.terminal import add_json_option, print_json
 from grkernel.compiler import cache
+from grkernel.runtime.formatting import size_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,16 +10,30 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable
+from importlib import import_module
 from typing import Literal, NamedTuple
 
-from grkernel.cli.terminal import size_text
 from grkernel.compiler import cache, installation, nvrtc
 from grkernel.devices.cuda import versions
 from grkernel.errors import CompileError, DeviceError
+from grkernel.runtime.formatting import size_text
 from grkernel.runtime.placement import VARIABLE, inventory
 
-LAUNCH_SECONDS = 120
+REINSTALL = "in grkernel's folder, run: pip install --force-reinstall ."
 
+_LAUNCH_SECONDS = 120
+# A module that loads the package's compiled part, if it has one. `_nvrtc` covers NVIDIA's others.
+_PACKAGES_BY_MODULE = {
+    "cuda.bindings.nvrtc": "'cuda-bindings>=13,<14'",
+    "cuda.pathfinder": "cuda-pathfinder",
+    "elftools.elf.elffile": "pyelftools",
+    "lark": "lark",
+    "llvmlite.binding": "llvmlite",
+    "lz4.block": "lz4",
+    "ml_dtypes": "ml_dtypes",
+    "zstandard": "zstandard",
+}
+_REINSTALL_NVRTC = "pip install --force-reinstall 'nvidia-cuda-nvrtc>=13,<14'"
 _PACKAGES_BY_HEADER = {
     "cuda_runtime_api.h": "nvidia-cuda-runtime",
     "crt/host_defines.h": "nvidia-cuda-crt",
@@ -41,6 +55,20 @@ class Finding(NamedTuple):
     status: Literal["ok", "note", "warning", "error"]
     detail: str
     fix: str | None = None
+
+
+def _packages() -> Finding:
+    """A test launch uses only some of them."""
+    broken = {}
+    for module, package in _PACKAGES_BY_MODULE.items():
+        try:
+            import_module(module)
+        except Exception as error:
+            broken[package] = f"cannot import {module}: {str(error).strip()}".partition("\n")[0]
+    if broken:
+        fix = f"pip install --force-reinstall {' '.join(broken)}"
+        return Finding("error", "\n".join(broken.values()), fix)
+    return Finding("ok", f"all can be imported, in {sys.prefix}")
 
 
 def _driver() -> Finding:
@@ -77,8 +105,7 @@ def _nvrtc() -> Finding:
     try:
         (major, minor), known = nvrtc.version(), nvrtc.architectures()
     except CompileError as error:
-        detail, _, fix = str(error).partition(". Install it with: ")
-        return Finding("error", detail, fix or "pip install --force-reinstall nvidia-cuda-nvrtc")
+        return Finding("error", str(error).partition(". Install it with: ")[0], _REINSTALL_NVRTC)
     return Finding("ok", f"{major}.{minor}, for sm_{min(known)} to sm_{max(known)}")
 
 
@@ -127,7 +154,7 @@ def _device() -> Finding:
 
 def _launch() -> Finding:
     """In a process of its own, which may crash or hang, and with an empty cache."""
-    fix = "mend the problems above; if there are none, reinstall grkernel, and check nvidia-smi"
+    fix = f"mend the problems above. If there are none, check nvidia-smi, or, {REINSTALL}"
     with tempfile.TemporaryDirectory() as folder:
         try:
             result = subprocess.run(
@@ -137,10 +164,10 @@ def _launch() -> Finding:
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=LAUNCH_SECONDS,
+                timeout=_LAUNCH_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            return Finding("error", f"a test kernel took over {LAUNCH_SECONDS} seconds", fix)
+            return Finding("error", f"a test kernel took over {_LAUNCH_SECONDS} seconds", fix)
     if result.returncode == 0:
         return Finding(
             "ok", f"compiled a kernel, ran it on {result.stdout.strip()}, and checked it"
@@ -150,10 +177,13 @@ def _launch() -> Finding:
     message = re.sub(r"\A(?: .*\n)*(?:grkernel\.errors\.)?", "", trace).strip()
     if setting := re.search(r"GRKERNEL_\w+", message.partition("\n")[0]):
         fix = f"correct or unset {setting[0]}"
+    elif "libnvrtc" in message:
+        fix = _REINSTALL_NVRTC
     return Finding("error", message[:2000] or f"it ended with status {result.returncode}", fix)
 
 
 CHECKUPS: dict[str, Callable[[], Finding]] = {
+    "packages": _packages,
     "driver": _driver,
     "gpus": _gpus,
     "nvrtc": _nvrtc,

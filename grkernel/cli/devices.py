@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from grkernel.cli.terminal import add_json_option, print_json, print_table, size_text
+from grkernel.cli.terminal import add_json_option, print_json, print_table, report
+from grkernel.errors import DeviceError
 from grkernel.runtime.device import Device
+from grkernel.runtime.formatting import size_text
 from grkernel.runtime.placement import current, device, inventory
 
 
@@ -16,7 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     gpus = inventory.gpus()
-    devices = [_facts(each) for each in (*gpus.devices, inventory.cpu())]
+    try:
+        default = current()
+    except DeviceError as error:  # The list shows what GRKERNEL_DEVICE could be instead.
+        default = None
+        report("warning", str(error))
+    devices = [_facts(each, default) for each in (*gpus.devices, inventory.cpu())]
     if arguments.json:
         print_json(devices)
         return 0
@@ -38,10 +45,10 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _facts(found: Device) -> dict[str, Any]:
+def _facts(found: Device, default: Device | None) -> dict[str, Any]:
     return {
         "name": found.name,
-        "default": found is current(),
+        "default": found is default,
         "description": found.description,
         "target": found.target,
         "multiprocessors": found.multiprocessors,

@@ -1,4 +1,4 @@
-"""Check the driver, the GPUs, NVRTC, the headers and the cache, then launch a kernel.
+"""Check the packages, driver, GPUs, NVRTC, headers and cache, then launch a kernel.
 
 The exit status is 1 if a check fails. Having no GPU is no failure: the CPU device stands in.
 """
@@ -10,7 +10,7 @@ import platform
 from collections.abc import Iterator
 
 import grkernel
-from grkernel.cli.checkups import CHECKUPS, Finding
+from grkernel.cli.checkups import CHECKUPS, REINSTALL, Finding
 from grkernel.cli.terminal import add_json_option, print_json, printable, styled
 
 
@@ -40,8 +40,7 @@ def _findings() -> Iterator[tuple[str, Finding]]:
         try:
             yield name, checkup()
         except Exception as error:  # A broken installation is what this command is for.
-            fix = "pip install --force-reinstall grkernel"
-            yield name, Finding("error", f"{type(error).__name__}: {error}", fix)
+            yield name, Finding("error", f"{type(error).__name__}: {error}", REINSTALL)
 
 
 def _print_finding(name: str, finding: Finding) -> None:

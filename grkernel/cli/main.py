@@ -38,7 +38,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not words:
         _parser(None).print_help(sys.stderr)
         return 2
-    arguments = _parser(words[0]).parse_args(with_check_level(words))
+    parser = _parser(words[0])
+    if words[0] not in COMMANDS and os.path.isfile(words[0]):
+        parser.error(f"a command comes before {words[0]}, such as run, compile or inspect")
+    arguments, unknown = parser.parse_known_args(with_check_level(words))
+    if unknown:
+        is_for_compiler = "option" in arguments and unknown[0].startswith("-")
+        fix = f"; if it is for NVRTC, write --option={unknown[0]}" * is_for_compiler
+        arguments.usage_error(f"unrecognized arguments: {' '.join(unknown)}{fix}")
     try:
         if arguments.command in _RUN_USER_CODE:
             return int(arguments.run(arguments))

@@ -16,14 +16,13 @@ import os
 import tempfile
 
 import grkernel
-from grkernel.cli.run import run_python
+from grkernel.cli.run import check_script, is_python, run_python
 from grkernel.cli.settings import add_settings, apply_settings
-from grkernel.cli.terminal import add_json_option, print_json
+from grkernel.cli.terminal import UsageError, add_json_option, print_json
 from grkernel.measuring.survey import Cost, survey
 from grkernel.measuring.tables import Table, duration, show, size
 
 _SECONDS_EACH = 0.05
-_NOT_PYTHON = (".js", ".mjs", ".cjs", ".rb", ".r", ".cu", ".cuh", ".ptx", ".cubin", ".fatbin")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,19 +42,18 @@ def run(arguments: argparse.Namespace) -> int:
     if program:
         return _profile_script(arguments, *program)
     if arguments.trace is not None:
-        arguments.usage_error("--trace needs a script to run")
+        raise UsageError("--trace needs a script to run")
     apply_settings(arguments)
     _print_costs(_costs(), as_json=arguments.json)
     return 0
 
 
 def _profile_script(arguments: argparse.Namespace, script: str, *rest: str) -> int:
-    if not os.path.exists(script):
-        arguments.usage_error(f"cannot open {script}: no such file")
-    if script.lower().endswith(_NOT_PYTHON):
-        arguments.usage_error(f"expected a Python script, got {script}")
+    check_script(script)
+    if not is_python(script):
+        raise UsageError(f"expected a Python script, got {script}")
     if arguments.json:
-        arguments.usage_error("--json would mix with the script's output; use --trace FILE")
+        raise UsageError("--json would mix with the script's output; use --trace FILE")
     trace = None if arguments.trace is None else _trace_path(arguments, script)
     apply_settings(arguments)
     profile, process = grkernel.profile(), os.getpid()
@@ -73,10 +71,10 @@ def _trace_path(arguments: argparse.Namespace, script: str) -> str:
     """Checked before a long run, and absolute, since the script may change folder."""
     path: str = os.path.abspath(arguments.trace)
     if path.endswith(".py") or (os.path.exists(path) and os.path.samefile(path, script)):
-        arguments.usage_error(f"--trace would overwrite {arguments.trace}; name a .json file")
+        raise UsageError(f"--trace would overwrite {arguments.trace}; name a .json file")
     place = path if os.path.exists(path) else os.path.dirname(path)
     if os.path.isdir(path) or not os.access(place, os.W_OK):
-        arguments.usage_error(f"--trace: cannot write {arguments.trace}")
+        raise UsageError(f"--trace: cannot write {arguments.trace}")
     return path
 
 

@@ -1,6 +1,7 @@
 """Start Python with `cu` (grkernel), `np` (NumPy) and `polyglot` imported.
 
-In a terminal it is IPython, with the %%cuda magic, if that is installed.
+In a terminal it is IPython, with the %%cuda magic, if that is installed. With piped input, the
+exit status is 1 if a statement failed.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ import grkernel
 from grkernel import polyglot
 from grkernel.cli.run import prepare_imports
 from grkernel.cli.settings import add_settings, apply_settings
+from grkernel.cli.terminal import report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,10 +39,10 @@ def run(arguments: argparse.Namespace) -> int:
     )
     if not sys.stdin.isatty():
         sys.ps1 = sys.ps2 = ""
-        _console(names, "")
-    elif arguments.plain or find_spec("IPython") is None:
+        return int(_Console(names).run(""))
+    if arguments.plain or find_spec("IPython") is None:
         _enable_completion(names)
-        _console(names, banner)
+        _Console(names).run(banner)
     else:
         print(f"{banner}\nA cell that starts with %%cuda defines kernels.")
         options = ["--ext=grkernel", "--no-banner"]
@@ -48,11 +50,26 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _console(names: dict[str, Any], banner: str) -> None:
-    console = code.InteractiveConsole(names)
-    console.interact(banner, exitmsg="")
-    if console.buffer:  # Piped input may end inside a block.
-        console.push("")
+class _Console(code.InteractiveConsole):
+    _has_failed = False
+
+    def run(self, banner: str) -> bool:
+        """Whether any statement failed."""
+        self.interact(banner, exitmsg="")
+        if self.buffer:  # Piped input may end inside a block.
+            is_unfinished = self.push("")
+            if is_unfinished:
+                report("error", "the input ends inside a statement")
+                return True
+        return self._has_failed
+
+    def showtraceback(self) -> None:
+        self._has_failed = True
+        super().showtraceback()
+
+    def showsyntaxerror(self, *arguments: Any, **named: Any) -> None:
+        self._has_failed = True
+        super().showsyntaxerror(*arguments, **named)
 
 
 def _enable_completion(names: dict[str, Any]) -> None:

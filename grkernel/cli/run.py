@@ -20,6 +20,7 @@ import grkernel
 from grkernel.cli.settings import add_settings, apply_settings
 from grkernel.cli.terminal import UsageError
 from grkernel.runtime.placement import inventory
+from grkernel.tracebacks import hide_own_frames
 
 _HOST_SUFFIXES = (".js", ".mjs", ".cjs", ".rb", ".r")
 _KERNEL_SUFFIXES = (".cu", ".cuh", ".ptx", ".cubin", ".fatbin")
@@ -35,33 +36,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     script, *rest = arguments.program[arguments.program[0] == "--" :]
-    suffix = Path(script).suffix.lower()
-    if not os.path.exists(script):
-        raise UsageError(f"cannot open {script}: no such file")
-    if suffix in _KERNEL_SUFFIXES:
-        raise UsageError(
-            f"{script} holds kernels, which a script must launch; see `grkernel inspect {script}`"
-        )
+    check_script(script)
     apply_settings(arguments)
-    if suffix in _HOST_SUFFIXES:
+    if not is_python(script):
         from grkernel.bridge.launching import run_script
 
         return run_script(script, rest)
     return run_python(script, rest)
 
 
+def check_script(script: str) -> None:
+    path = Path(script)
+    if not path.exists():
+        raise UsageError(f"cannot open {script}: no such file")
+    if path.is_dir() and not (path / "__main__.py").exists():
+        raise UsageError(f"{script} is a folder with no __main__.py; name a script")
+    if path.suffix.lower() in _KERNEL_SUFFIXES:
+        raise UsageError(
+            f"{script} holds kernels, which a script must launch; see `grkernel inspect {script}`"
+        )
+    if path.suffix.lower() == ".ipynb":  # Python might take its JSON for a dict, and do nothing.
+        raise UsageError(f"{script} is a notebook; open it in Jupyter, or use `jupyter execute`")
+
+
+def is_python(script: str) -> bool:
+    return Path(script).suffix.lower() not in _HOST_SUFFIXES
+
+
 def run_python(script: str, arguments: list[str]) -> int:
-    """As `python script arguments` would, in this process. `sys.exit` passes through."""
+    """As `python script arguments` would, in this process. A failing `sys.exit` passes through."""
     path = os.path.abspath(script)
     sys.argv = [script, *arguments]
     prepare_imports(os.path.dirname(os.path.realpath(path)))
     try:
-        runpy.run_path(path, run_name="__main__")
+        try:
+            runpy.run_path(path, run_name="__main__")
+        except SystemExit as end:
+            if end.code not in (None, 0):
+                raise
         if inventory._default is not None:
             grkernel.synchronize()  # A fault in the last launch must fail the run.
     except (Exception, KeyboardInterrupt) as error:
+        if isinstance(error, grkernel.GrKernelError):
+            hide_own_frames(error)
         trace = error.__traceback__
-        while trace and trace.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
+        while trace and trace.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
             trace = trace.tb_next
         sys.excepthook(type(error), error.with_traceback(trace), trace)
         return 130 if isinstance(error, KeyboardInterrupt) else 1

@@ -11,14 +11,10 @@ from grkernel.cli.terminal import report
 from grkernel.runtime.checking import LEVELS
 
 
-def add_device_option(parser: argparse.ArgumentParser) -> None:
+def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device", type=_device_name, help="cpu, cuda or cuda:N (default: GPU 0, or else the CPU)"
     )
-
-
-def add_settings(parser: argparse.ArgumentParser) -> None:
-    add_device_option(parser)
     parser.add_argument(
         "--check",
         choices=LEVELS,
@@ -53,7 +49,7 @@ def apply_settings(arguments: argparse.Namespace) -> None:
         if arguments.device != "cpu":
             grkernel.device(arguments.device)  # A missing GPU is reported before anything runs.
         os.environ["GRKERNEL_DEVICE"] = arguments.device
-    if level := getattr(arguments, "check", None):
+    if level := arguments.check:
         os.environ["GRKERNEL_CHECK"] = level
         if level != "off":
             device = os.environ["GRKERNEL_DEVICE"] = os.environ.get("GRKERNEL_DEVICE") or "cpu"

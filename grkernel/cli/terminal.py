@@ -51,10 +51,3 @@ def add_json_option(parser: argparse._ActionsContainer) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
-
-
-def size_text(nbytes: int) -> str:
-    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
-        if nbytes >> shift:
-            return f"{nbytes / (1 << shift):.1f} {unit}"
-    return f"{nbytes} bytes"

@@ -12,6 +12,7 @@ from grkernel.runtime.replaying import Replayer
 from grkernel.runtime.staging import Staging
 from grkernel.runtime.storage import Storage
 from grkernel.runtime.variables import Variables
+from grkernel.tracebacks import package_of
 
 _LIBRARIES = frozenset({"grkernel", "numpy", *sys.stdlib_module_names})
 
@@ -33,6 +34,10 @@ _SPELLINGS = {
     "__getitem__": "a[...]",
     "__setitem__": "a[...] = value",
     "__array__": "conversion to NumPy",
+    "__array_function__": "a NumPy function",
+    "__array_ufunc__": "arithmetic",
+    "__contains__": "value in a",
+    "__format__": "printing",
     "__repr__": "printing",
     "__str__": "printing",
     "_repr_html_": "printing",
@@ -46,7 +51,7 @@ _SPELLINGS = {
 
 def user_line() -> tuple[str, int]:
     for frame in _frames():
-        if _package(frame) not in _LIBRARIES:
+        if package_of(frame) not in _LIBRARIES:
             return frame.f_code.co_filename, frame.f_lineno
     return "", 0
 
@@ -56,7 +61,7 @@ def cause_of(transfer: str) -> str:
     codes, served = set(), ""
     entry = sys._getframe()
     for frame in _frames():
-        if (package := _package(frame)) not in _LIBRARIES:
+        if (package := package_of(frame)) not in _LIBRARIES:
             break
         codes.add(frame.f_code)
         if package == "grkernel" and "<" not in frame.f_code.co_qualname:  # not a wrapper
@@ -72,7 +77,8 @@ def cause_of(transfer: str) -> str:
 
 def _spelling(frame: FrameType) -> str:
     owner, _, name = frame.f_code.co_qualname.rpartition(".")
-    return _SPELLINGS.get(name) or f"{owner if name in ('__init__', '__call__') else name}()"
+    plain = owner if name in ("__init__", "__call__") else name.strip("_")  # as in float()
+    return _SPELLINGS.get(name) or f"{plain}()"
 
 
 def _frames() -> Iterator[FrameType]:
@@ -80,7 +86,3 @@ def _frames() -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]

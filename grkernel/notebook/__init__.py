@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from grkernel.notebook.completion import argument_matcher
 from grkernel.notebook.magic import cuda_magic
 
 __all__ = ["load_ipython_extension"]
@@ -12,6 +11,8 @@ __all__ = ["load_ipython_extension"]
 
 def load_ipython_extension(shell: Any) -> None:
     """Add the `%%cuda` cell, and the completion of a launch's arguments."""
+    from grkernel.notebook.completion import argument_matcher  # It needs IPython.
+
     shell.register_magic_function(cuda_magic(shell), "cell", "cuda")
     matchers, matcher = shell.Completer.custom_matchers, argument_matcher(shell)
     # `%reload_ext` comes here again.

@@ -14,7 +14,7 @@ import numpy as np
 
 from grkernel.errors import GrKernelError
 from grkernel.runtime.documentation import description_of, short_name
-from grkernel.runtime.formatting import corners, format_values
+from grkernel.runtime.formatting import corners, format_values, size_text
 from grkernel.runtime.wording import count
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _EDGE = 5  # rows or columns at each end of a long axis
 _LEFT = "text-align:left"
+_NUMBERS = "margin-left:0;white-space:nowrap"  # A browser would break 1e-10 at its hyphen.
 _CODE = "font-family:monospace"
 
 
@@ -36,7 +37,7 @@ def array_html(region: Region) -> str | None:
     if region.storage.is_freed:
         return None
     layout = region.layout
-    facts = [f"shape {layout.shape}", region.element.name, _bytes(layout.nbytes)]
+    facts = [f"shape {layout.shape}", region.element.name, size_text(layout.nbytes)]
     facts += ["order F"] * (region.order == "F") + [f"on {region.storage.device.name}"]
     try:
         if len(layout.shape) in (1, 2) and layout.size:
@@ -69,7 +70,7 @@ def device_html(device: Device) -> str:
     rows = [
         ("multiprocessors", str(device.multiprocessors)),
         ("threads in a block", f"{limits.threads_per_block:,}"),
-        ("shared memory in a block", _bytes(limits.shared_bytes)),
+        ("shared memory in a block", size_text(limits.shared_bytes)),
         ("largest block", str(limits.block)),
         ("largest grid", str(limits.grid)),
         ("compiles for", device.target),
@@ -99,7 +100,7 @@ def _grid(region: Region) -> _Html:
         )
         body.append(_tag("tr", _tag("th", label), *(_tag("td", text) for text in texts)))
     head = _tag("tr", *(_tag("th", label) for label in ("", *columns)))
-    return _tag("table", _tag("thead", head), _tag("tbody", *body), style="margin-left:0")
+    return _tag("table", _tag("thead", head), _tag("tbody", *body), style=_NUMBERS)
 
 
 def _labels(extent: int) -> list[str]:
@@ -126,10 +127,3 @@ def _tag(name: str, *children: str, style: str = "") -> _Html:
     content = "".join(each if isinstance(each, _Html) else escape(each) for each in children)
     attributes = f' style="{style}"' if style else ""
     return _Html(f"<{name}{attributes}>{content}</{name}>")
-
-
-def _bytes(number: int) -> str:
-    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if number >> power:
-            return f"{round(number / 2**power, 1):g} {unit}"
-    return count(number, "byte")

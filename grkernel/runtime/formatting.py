@@ -10,6 +10,7 @@ import numpy as np
 from grkernel.errors import GrKernelError
 from grkernel.runtime.conversion import Array
 from grkernel.runtime.region import Region
+from grkernel.runtime.wording import count
 
 _MOST_ITEMS_SHOWN = 20_000
 
@@ -43,3 +44,10 @@ def corners(region: Region, edge: int, whole_up_to: int) -> Array | None:
         for corner in itertools.product(*parts):
             values[corner] = region.at(layout.select(corner)[0]).peek(read_ahead=False)
     return values
+
+
+def size_text(number: int) -> str:
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if number >> power:
+            return f"{round(number / 2**power, 1):g} {unit}"
+    return count(number, "byte")

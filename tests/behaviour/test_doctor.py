@@ -5,7 +5,7 @@ import json
 import pytest
 
 import grkernel as cu
-from tests.cli.child import python_module
+from tests.cli.child import ROOT, python_module
 from tests.simulator.settings import simulated
 
 
@@ -37,6 +37,19 @@ def test_devices_marks_the_default():
 def test_a_bad_setting_fails_the_launch():
     is_well, checks = examined({"GRKERNEL_CHECK": "most"})
     assert (is_well, checks["launch"]["fix"]) == (False, "correct or unset GRKERNEL_CHECK")
+
+
+@pytest.mark.cpu_only
+def test_a_broken_package_is_found_though_the_launch_does_without(tmp_path):
+    (tmp_path / "lark.py").write_text("raise OSError('damaged')")
+    is_well, checks = examined({"PYTHONPATH": f"{tmp_path}:{ROOT}"})
+    assert (is_well, checks["packages"]["fix"]) == (False, "pip install --force-reinstall lark")
+
+
+def test_devices_are_listed_when_the_default_is_missing():
+    result = python_module("grkernel", "devices", env={"GRKERNEL_DEVICE": "cuda:99"})
+    assert (result.returncode, "\ncpu " in result.stdout, "*" in result.stdout) == (0, True, False)
+    assert "cuda:99" in result.stderr
 
 
 @pytest.mark.sim_only

@@ -23,9 +23,17 @@ def test_each_command_has_help(command, name):
 def test_usage_conventions(command):
     assert command("--version") == (0, f"grkernel {cu.__version__}\n", "")
     Path("k.cu").touch()
-    for words in ("", "nothing", "run", "run none.py", "run k.cu", "run --device gpu k.cu"):
+    Path("n.ipynb").write_text("{}")
+    scripts = ("run none.py", "run k.cu", "run .", "run n.ipynb", "profile .", "profile k.cu")
+    for words in ("", "nothing", "k.cu", "run", "run --device gpu k.cu", *scripts):
         status, out, error = command(*words.split())
         assert (status, out, error.startswith("usage: grkernel")) == (2, "", True)
+
+
+def test_a_compilers_option_is_pointed_to_its_place(command):
+    status, _, error = command("compile", "k.cu", "--use_fast_math")
+    assert (status, error.startswith("usage: grkernel compile")) == (2, True)
+    assert "--option=--use_fast_math" in error
 
 
 def test_colour_is_for_terminals_and_those_who_ask(command, monkeypatch):
@@ -76,6 +84,12 @@ def test_repl_reads_piped_input():
     text = "a = cu.array(np.arange(2))\nfor x in a: print(x + len(polyglot.eval(string='int[5]')))"
     result = python_module("grkernel", "repl", text=text)
     assert (result.returncode, result.stdout) == (0, "5\n6\n")
+
+
+@pytest.mark.parametrize("text", ["1 / 0\nprint('on')", "print('on')\nprint(1,"])
+def test_piped_input_that_fails_gives_a_status(text):
+    result = python_module("grkernel", "repl", text=text)
+    assert (result.returncode, result.stdout) == (1, "on\n")
 
 
 def test_clearing_the_cache_removes_only_its_entries(command, monkeypatch, tmp_path):
