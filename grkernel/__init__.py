@@ -1,5 +1,6 @@
 """Build or bind CUDA kernels and launch them, on a GPU or on the CPU."""
 
+import types as _types
 import typing as _typing
 
 from grkernel.devices import providers as _providers
@@ -125,7 +126,25 @@ _MODULES_BY_NAME = {
     "load_ipython_extension": "notebook",
     "chunk": "cluster",
     "map_chunks": "cluster",
+    "Map": "grcuda.mapping",
+    "bind": "grcuda.host_functions",
+    "bindall": "grcuda.binding",
+    "eval": "grcuda.evaluation",
+    "getoptions": "grcuda.options",
+    "map": "grcuda.mapping",
+    "shred": "grcuda.shredding",
 }
+
+
+def _publish(name: str, value: object) -> object:
+    """A pickle names a function by its module, and only this one is sure to stay."""
+    if isinstance(value, _types.FunctionType):
+        value.__module__ = __name__
+    return globals().setdefault(name, value)
+
+
+for _name in globals().keys() & __all__:
+    _publish(_name, globals()[_name])
 
 if not _typing.TYPE_CHECKING:
 
@@ -137,7 +156,7 @@ if not _typing.TYPE_CHECKING:
 
             return package_attribute(name)
         module = __import__(f"grkernel.{_MODULES_BY_NAME[name]}", fromlist=[name])
-        return globals().setdefault(name, getattr(module, name))
+        return _publish(name, getattr(module, name))
 
     def __dir__():
         from grkernel.grcuda.root import CU

@@ -45,9 +45,6 @@ def bind(library: str | os.PathLike[str], name: str, signature: str | None = Non
     return HostFunction(path, parse_host_signature(name + (signature or "")))
 
 
-bind.__module__ = "grkernel"
-
-
 class HostFunction:
     """A DeviceArray arrives as its address on the current device, a NumPy array as the host's."""
 

@@ -4,22 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache, partial
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import grkernel
 from grkernel.grcuda.namespace import BuiltIn, Loader, MissingLibrary, Namespace, hint
 
-_MODULES_BY_NAME = {
-    "Map": "grcuda.mapping",
-    "bind": "grcuda.host_functions",
-    "bindall": "grcuda.binding",
-    "eval": "grcuda.evaluation",
-    "getoptions": "grcuda.options",
-    "map": "grcuda.mapping",
-    "shred": "grcuda.shredding",
-}
 _MISSING_LIBRARIES = {"ML": "cuML", "TRT": "TensorRT", "SPARSE": "CuPy's cupyx.scipy.sparse"}
 
 
@@ -43,15 +33,10 @@ def _built_in() -> dict[str, Loader]:
 
     return {
         "CU": lambda: CU,
-        **{name: partial(getattr, grkernel, name) for name in grkernel.__all__},
-        **{name: partial(_load, module, name) for name, module in _MODULES_BY_NAME.items()},
+        **{name: partial(getattr, grkernel, name) for name in (*grkernel.__all__, "eval", "map")},
         **{name: partial(FUNCTIONS.get, name) for name in FUNCTIONS},
         **{name: partial(MissingLibrary, name, use) for name, use in _MISSING_LIBRARIES.items()},
     }
-
-
-def _load(module: str, name: str) -> Any:
-    return getattr(import_module(f"grkernel.{module}"), name)
 
 
 def package_attribute(name: str) -> Any:

@@ -46,9 +46,21 @@ def function_address(path: str, signature: Signature) -> int:
         raise SignatureError(
             f"{path} has no function {symbol}{_advice(path, signature)}\n    {signature}"
         ) from None
+    if not _is_code(address):
+        raise SignatureError(f"{symbol} in {path} is a variable, not a function")
     if not signature.cxx:
         _confirm_parameters(symbol, signature)
     return address
+
+
+def _is_code(address: int) -> bool:
+    with suppress(OSError), open("/proc/self/maps", "rb") as mappings:
+        for line in mappings:
+            span, permissions, _ = line.split(maxsplit=2)
+            start, end = (int(bound, 16) for bound in span.split(b"-"))
+            if start <= address < end:
+                return b"x" in permissions
+    return True  # It cannot be told.
 
 
 def _confirm_parameters(symbol: str, signature: Signature) -> None:

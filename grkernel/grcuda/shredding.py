@@ -23,9 +23,6 @@ def shred(data: Any) -> Any:
     return _Shredded(data)
 
 
-shred.__module__ = "grkernel"
-
-
 def member(owner: Any, name: str) -> Any:
     found = _find(owner, name)
     if found is _MISSING:

@@ -296,9 +296,6 @@ def device(name: str | DeviceHandle | None = None) -> DeviceHandle:
     raise ArgumentError(f"device: expected 'cpu', 'cuda' or 'cuda:N', got {describe(name)}")
 
 
-device.__module__ = "grkernel"  # Pickles name it.
-
-
 def getdevices() -> list[DeviceHandle]:
     """The GPUs, or the CPU device where there are none."""
     return [DeviceHandle(each) for each in inventory.gpus().devices or (inventory.cpu(),)]

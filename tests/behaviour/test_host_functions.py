@@ -244,3 +244,8 @@ def test_a_mangled_symbol_confirms_the_parameters(library, parameters):
     x = np.ones(1, np.float32)
     cu.bind(library, symbol, "(pointer, uint64, uint32): void")(x, x.ctypes.data, 1)
     assert x[0] == 2
+
+
+def test_a_variable_is_not_bound_as_a_function():
+    with pytest.raises(cu.SignatureError, match=r"optind in libc\.so\.6 is a variable"):
+        cu.bind("libc.so.6", "optind(): sint32")

@@ -14,7 +14,7 @@ MAY_IMPORT = {
     "compiler": {"nidl"},
     "runtime": {"nidl", "compiler"},
     "devices": CORE,
-    "blas": CORE,
+    "blas": CORE | {"grcuda"},
     "fusion": CORE | {"blas"},
     "cluster": CORE,
     "notebook": CORE,

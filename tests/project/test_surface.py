@@ -1,3 +1,5 @@
+import inspect
+import pickle
 import re
 from pathlib import Path
 
@@ -21,6 +23,11 @@ def test_nothing_that_was_released_has_gone_or_changed(now):
 
 def test_nothing_has_become_public_by_accident(now):
     assert sorted(now.difference(PINNED.read_text().splitlines())) == []
+
+
+def test_public_functions_are_pickled_by_their_public_names():
+    functions = filter(inspect.isfunction, (getattr(cu, name) for name in dir(cu)))
+    assert [each for each in functions if b"grkernel." in pickle.dumps(each)] == []
 
 
 def test_the_reference_has_every_exported_name():
