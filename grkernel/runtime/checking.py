@@ -33,7 +33,9 @@ def current_level() -> str:
 
 
 def overdue(seconds: float) -> KernelFault:
-    return KernelFault(f"the launch had not ended after {seconds:g} s, and was stopped")
+    return KernelFault(
+        f"the launch was stopped at timeout={seconds:g}; give more seconds if it is only slow"
+    )
 
 
 def check(level: str) -> AbstractContextManager[None]:

@@ -79,7 +79,7 @@ export interface LaunchOptions {
 export interface Kernel extends RuntimeObject {
   (grid: Dimensions, block: Dimensions, sharedBytes?: number, stream?: RuntimeObject): Launcher
   (grid: Dimensions, block: Dimensions, options: LaunchOptions | RuntimeObject): Launcher
-  over(threads: Dimensions, sharedBytes?: number, stream?: RuntimeObject): Launcher
+  over(threads: Dimensions, options?: Pick<LaunchOptions, 'shared_bytes' | 'stream'>): Launcher
   readonly name: string
   readonly signature: string | null
   readonly ptx: string
