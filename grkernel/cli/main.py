@@ -15,8 +15,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import grkernel
-from grkernel.cli.settings import with_check_level
-from grkernel.cli.terminal import UsageError, report
+from grkernel.cli.settings import with_check_level, without_grcuda_options
+from grkernel.cli.terminal import UsageError, report, tolerate_any_output
 
 COMMANDS = {
     "run": "run a Python, JavaScript, Ruby or R program, with `polyglot` at hand",
@@ -41,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser(words[0])
     if words[0] not in COMMANDS and os.path.isfile(words[0]):
         parser.error(f"a command comes before {words[0]}, such as run, compile or inspect")
+    words, grcuda_options = without_grcuda_options(words)
+    parser.set_defaults(grcuda_options=grcuda_options)
     arguments, unknown = parser.parse_known_args(with_check_level(words))
     if unknown:
         is_for_compiler = "option" in arguments and unknown[0].startswith("-")
@@ -49,6 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if arguments.command in _RUN_USER_CODE:
             return int(arguments.run(arguments))
+        tolerate_any_output()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: report("warning", str(message))
             status = int(arguments.run(arguments))

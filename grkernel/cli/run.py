@@ -1,7 +1,7 @@
 """Run a program. Python is the default; .js, .rb and .R files run in node, ruby and Rscript.
 
 In Python, `import polyglot` and `from java.lang import System` work as they do under GraalVM.
-The exit status is the program's.
+So does --grcuda.Option=value, before the script. The exit status is the program's.
 
 examples:
   grkernel run saxpy.py 1000
@@ -17,7 +17,7 @@ import sys
 from pathlib import Path
 
 import grkernel
-from grkernel.cli.settings import add_settings, apply_settings
+from grkernel.cli.settings import add_settings, apply_grcuda_options, apply_settings
 from grkernel.cli.terminal import UsageError
 from grkernel.runtime.placement import inventory
 from grkernel.tracebacks import hide_own_frames
@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     script, *rest = arguments.program[arguments.program[0] == "--" :]
     check_script(script)
+    apply_grcuda_options(arguments.grcuda_options)
     apply_settings(arguments)
     if not is_python(script):
         from grkernel.bridge.launching import run_script

@@ -1,4 +1,4 @@
-"""`--device` and `--check`. They set the environment, so that child processes follow them too."""
+"""`--device`, `--check` and `--grcuda.*`. They set the environment, which child processes share."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import re
 
 import grkernel
-from grkernel.cli.terminal import report
+from grkernel.cli.terminal import UsageError, report
 from grkernel.runtime.checking import LEVELS
 
 
@@ -31,13 +31,37 @@ def _device_name(text: str) -> str:
 
 def with_check_level(words: list[str]) -> list[str]:
     """Spells out a lone `--check`, which would otherwise take the script for its level."""
-    for index, word in enumerate(words):
-        if index and (word == "--" or os.path.isfile(word)):
-            break  # The rest is the script's.
+    for index, word in enumerate(words[: _script_index(words)]):
         following = words[index + 1] if index + 1 < len(words) else "-"
         if word == "--check" and (following.startswith("-") or _is_file_name(following)):
             return [*words[:index], "--check=all", *words[index + 1 :]]
     return words
+
+
+def without_grcuda_options(words: list[str]) -> tuple[list[str], list[str]]:
+    """The other words, and then `run`'s options of that kind, which argparse cannot match."""
+    end = _script_index(words) if words[0] == "run" else 0
+    options = [word for word in words[:end] if word.startswith("--grcuda.")]
+    return [word for word in words[:end] if word not in options] + words[end:], options
+
+
+def apply_grcuda_options(options: list[str]) -> None:
+    for option in options:
+        from grkernel.grcuda.options import apply_option
+
+        name, equals, value = option.removeprefix("--").partition("=")
+        try:
+            warning = apply_option(name, value if equals else "true")
+        except grkernel.ArgumentError as error:
+            raise UsageError(str(error)) from None
+        if warning:
+            report("warning", warning)
+
+
+def _script_index(words: list[str]) -> int:
+    """From there on, the words are the script's."""
+    ends = (at for at, word in enumerate(words) if at and (word == "--" or os.path.isfile(word)))
+    return next(ends, len(words))
 
 
 def _is_file_name(word: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import json
 import os
 import sys
@@ -14,6 +15,14 @@ _CODES = {"bold": "1", "error": "1;31", "ok": "32", "warning": "33", "note": "36
 
 class UsageError(Exception):
     """The command was not given properly. It is shown with the usage line, and the status is 2."""
+
+
+def tolerate_any_output() -> None:
+    """It may be closed, or have an encoding that cannot spell a file's name."""
+    if sys.stdout is None:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (it stays open until the end)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def styled(text: str, style: str, stream: TextIO | None = None) -> str:

@@ -29,7 +29,7 @@ _choice = chosen.get
 
 
 class Kernel:
-    __doc__ = OfRoutine(  # type: ignore[assignment]
+    __doc__ = OfRoutine(  # type: ignore[assignment, unused-ignore]
         help_text, "`kernel(grid, block)(arguments)` launches it on the current device."
     )
     __slots__ = ("__weakref__", "_launchers", "_routine")

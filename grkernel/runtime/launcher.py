@@ -24,7 +24,7 @@ _choosing_calls = new_lock()
 
 
 class Launcher:
-    __doc__ = _HELP  # type: ignore[assignment]
+    __doc__ = _HELP  # type: ignore[assignment, unused-ignore]
     __signature__ = OfRoutine(launch_signature)
     __slots__ = ("__weakref__", "_delegates", "_request", "_routine", "_stream")
 

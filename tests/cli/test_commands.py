@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import grkernel as cu
-from grkernel.cli.main import COMMANDS
+from grkernel.cli.main import COMMANDS, main
 from tests.cli.child import python_module
 
 RACE = """
@@ -72,6 +72,29 @@ def test_check_finds_a_race_and_the_traceback_starts_in_the_script():
     assert result.returncode == 1
     assert 'race.py", line 4' in result.stderr.splitlines()[1]
     assert "KernelFault" in result.stderr
+
+
+def test_grcudas_options_go_before_the_script(command):
+    Path("s.py").write_text(
+        "import grkernel, sys; print(grkernel.getoptions()['grcuda.ExecutionPolicy'], sys.argv[1:])"
+    )
+    options = ["--grcuda.ExecutionPolicy=sync", "--grcuda.ExportDAG=my graph", "--check"]
+    result = python_module(
+        "grkernel", "run", *options, "--grcuda.CuBLASEnabled", "s.py", options[0]
+    )
+    assert (result.returncode, result.stdout) == (0, f"sync {options[:1]}\n")
+    (warning,) = result.stderr.splitlines()
+    assert "ExportDAG=my graph has no effect" in warning
+    status, _, error = command("run", "--grcuda.ExecutionPolicie=sync", "s.py")
+    assert (status, "grcuda.ExecutionPolicy" in error) == (2, True)
+
+
+def test_output_may_be_closed_or_ascii(monkeypatch):
+    env = {"PYTHONIOENCODING": "ascii", "GRKERNEL_CACHE_DIR": "/caf\xe9"}
+    assert python_module("grkernel", "cache", "dir", env=env).stdout == "/caf\\xe9\n"
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", None)
+        assert main(["devices"]) == 0
 
 
 def test_a_missing_gpu_stops_the_run_before_it_starts(command):
