@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _EDGE = 5  # rows or columns at each end of a long axis
 _LEFT = "text-align:left"
-_NUMBERS = "margin-left:0;white-space:nowrap"  # A browser would break 1e-10 at its hyphen.
+_UNBROKEN = "white-space:nowrap"  # A browser would break 1e-10 at its hyphen.
 _CODE = "font-family:monospace"
 
 
@@ -98,9 +98,10 @@ def _grid(region: Region) -> _Html:
             "⋮" if label == "…" else "…" if column == "…" else np.array2string(row[at, ...])
             for at, column in enumerate(columns)
         )
-        body.append(_tag("tr", _tag("th", label), *(_tag("td", text) for text in texts)))
+        cells = (_tag("td", text, style=_UNBROKEN) for text in texts)
+        body.append(_tag("tr", _tag("th", label), *cells))
     head = _tag("tr", *(_tag("th", label) for label in ("", *columns)))
-    return _tag("table", _tag("thead", head), _tag("tbody", *body), style=_NUMBERS)
+    return _tag("table", _tag("thead", head), _tag("tbody", *body), style="margin-left:0")
 
 
 def _labels(extent: int) -> list[str]:

@@ -122,8 +122,8 @@ class Kernel:
                 raise LaunchError(f"{self.name}: {TWO_CALLS}")
             if block is None and (grid is None or isinstance(grid, (int, tuple))):
                 raise LaunchError(
-                    f"{self.name}: give a grid and a block, as in kernel(4, 256)(arguments), or "
-                    "the number of threads, as in kernel.over(1000)(arguments)"
+                    f"{self.name}: give both sizes, as in kernel(grid, block)(arguments), or "
+                    "the number of threads, as in kernel.over(n)(arguments)"
                 )
             size: object = shared_bytes
             if stream is None and type(size) is not int and _is_stream(size):

@@ -83,7 +83,7 @@ def shown_by(notebook, fragment):
 
 
 def test_arrays_and_errors_need_no_extension(before_loading):
-    assert "<td>7</td>" in before_loading.cells[0].outputs[0].data["text/html"]
+    assert ">7</td>" in before_loading.cells[0].outputs[0].data["text/html"]
     for cell in before_loading.cells[1:]:
         shown = text_of(cell.outputs[0])
         assert f"----> 1 {cell.source}" in shown
