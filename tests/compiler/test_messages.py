@@ -66,6 +66,10 @@ def test_a_signature_written_in_c():
         "__constant__ char a[40000], b[25536 + EXTRA]; __global__ void k(int* o) { USE; }",
         "__global__ void k(int* o) { __shared__ volatile char a[40000], b[9152 + EXTRA]; USE; }\n"
         "__global__ void other(int* o) { __shared__ volatile char a[9000], b[9000]; USE; }",
+        "__shared__ volatile char a[40000], b[9152 + EXTRA];\n"
+        '__global__ void k(int* o) { asm volatile("{\\n}\\n"); USE; }\n'
+        "__global__ void other(int* o) { *o = a[*o]; }\n"
+        "__global__ void third(int* o) { *o = b[*o]; }",
     ],
 )
 def test_the_cpu_target_refuses_the_sizes_that_ptxas_refuses(source, extra):

@@ -14,6 +14,10 @@ from grkernel.devices.cpu.variant import Processor
 VERSION = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
 _EVEX_OPCODE_25 = re.compile(rb"\x62(?=(...)\x25)", re.DOTALL)
 
+# In a function of fewer blocks than this, CodeGenPrepare starts over after each change, which takes
+# quadratic time. Its own threshold is 10,000. An LLVM without the option ignores it.
+llvm.set_option("grkernel", "-cgpp-huge-func=200")
+
 
 class _PassManager(llvm.ModulePassManager):  # type: ignore[misc]
     # llvmlite's own class inherits a `_dispose` that does nothing, and so leaks its passes.
