@@ -35,7 +35,7 @@ def _engine() -> _Engine:
         return _Engine(import_module("quickjs"))
     except ImportError:
         raise UnsupportedError(
-            "polyglot.eval: JavaScript needs an engine; pip install 'grkernel[js]'"
+            "polyglot.eval: JavaScript needs an engine; in a clone of grkernel, pip install '.[js]'"
         ) from None
 
 

@@ -166,4 +166,4 @@ def test_without_cublas_the_error_says_what_to_install(run_python):
         except cu.UnsupportedError as error:
             print(error)
     """
-    assert "grkernel[cublas]" in output_of(run_python, code, prelude="import grkernel as cu\n")
+    assert ".[cublas]" in output_of(run_python, code, prelude="import grkernel as cu\n")

@@ -68,7 +68,7 @@ def load() -> Functions:
     if isinstance(found, str):
         raise UnsupportedError(
             f"BLAS on a GPU needs cuBLAS, which {found}. Install it with "
-            "`pip install 'grkernel[cublas]'`"
+            "`pip install '.[cublas]'` in a clone of grkernel"
         )
     return found
 
