@@ -149,7 +149,7 @@ def test_scipy_functions():
     agree(lambda x: [getattr(special, n)(x) for n in names], np.linspace(0.1, 0.9, 9, dtype="f"))
 
 
-def test_exp_is_within_one_unit_in_the_last_place_over_its_whole_range():
+def test_exp_is_within_two_units_in_the_last_place_over_its_whole_range():
     x = np.linspace(-110, 95, 2_000_001, dtype=np.float32)
     expected = with_numpy(lambda: np.exp(x.astype(float)).astype(np.float32))
-    np.testing.assert_array_max_ulp(np.exp(cu.array(x)).numpy(), expected, 1)
+    np.testing.assert_array_max_ulp(np.exp(cu.array(x)).numpy(), expected, 2)

@@ -48,17 +48,3 @@ template <class U> __device__ U greatest_divisor(U a, U b) {
     }
     return a;
 }
-
-// Within one unit in the last place. `expf` rounds downwards inside, which CPUs are slow at.
-__device__ float exponential(float x) {
-    x = x < -104.f ? -104.f : x > 89.f ? 89.f : x;
-    const float twos = rintf(x * 1.44269504f);
-    const float rest = fmaf(twos, 1.90465430e-9f, fmaf(twos, -0.693147182f, x));
-    float series = fmaf(rest, 1.f / 5040, 1.f / 720);
-    series = fmaf(fmaf(fmaf(series, rest, 1.f / 120), rest, 1.f / 24), rest, 1.f / 6);
-    series = fmaf(fmaf(fmaf(series, rest, 0.5f), rest, 1.f), rest, 1.f);
-    // Two factors, since the power of two may itself be out of range.
-    const int power = __float_as_int(twos + 12582912.f) - 0x4b400000, half = power >> 1;
-    series *= __int_as_float((127u + half) << 23);
-    return series * __int_as_float((127u + power - half) << 23);
-}

@@ -69,7 +69,7 @@ _CHEAP: dict[str, dict[str, str]] = {
     **{name: {"biu": "{0}", "f": name + "({0})"} for name in ("floor", "ceil", "trunc", "rint")},
     **{name: {"biuf": f"{{0}} {sign} {{1}}"} for name, sign in _COMPARISONS.items()},
 }
-_ONE_ARGUMENT = "exp2 expm1 log log2 log10 log1p cbrt sin cos tan sinh cosh tanh"
+_ONE_ARGUMENT = "exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan sinh cosh tanh"
 _COSTLY: dict[str, dict[str, str]] = {
     "floor_divide": {
         "i": "integer_floor_divide({0}, {1})",
@@ -92,13 +92,12 @@ _COSTLY: dict[str, dict[str, str]] = {
         "i": "greatest_divisor({0} < 0 ? 0 - ($U){0} : {0}, {1} < 0 ? 0 - ($U){1} : {1})",
         "u": "greatest_divisor({0}, {1})",
     },
-    "exp": {"f": "$exp({0})"},
     "hypot": {"f": "hypot({0}, {1})"},
     "arctan2": {"f": "atan2({0}, {1})"},
     "ldexp": {"f": "ldexp({0}, (int)max(min((long long){1}, 9999ll), -9999ll))"},
     "logaddexp": {
         "f": "{0} == {1} ? {0} + $T(0.6931471805599453) "
-        ": fmax({0}, {1}) + log1p($exp(-fabs({0} - {1})))"
+        ": fmax({0}, {1}) + log1p(exp(-fabs({0} - {1})))"
     },
     "logaddexp2": {
         "f": "{0} == {1} ? {0} + 1 "
@@ -110,7 +109,7 @@ _COSTLY: dict[str, dict[str, str]] = {
     **{name: {"f": name + "({0})"} for name in ("erf", "erfc")},  # SciPy's
     "erfinv": {"f": "erfinv({0})"},
     "ndtr": {"f": "$T(0.5) * erfc({0} * $T(-0.7071067811865476))"},
-    "expit": {"f": "1 / (1 + $exp(-{0}))"},
+    "expit": {"f": "1 / (1 + exp(-{0}))"},
     "gammaln": {"f": "lgamma({0})"},
 }
 _HIGH_COST = 8
@@ -125,8 +124,7 @@ def expression(name: str, dtype: DType) -> Map | None:
     for kinds, text in (_CHEAP.get(name) or _COSTLY.get(name, {})).items():
         if dtype.kind in kinds:
             wide = "unsigned long long" if dtype.itemsize == 8 else "unsigned"
-            exp = "exp" if dtype.itemsize == 8 else "exponential"
-            words = {"T": type_name(dtype), "U": wide, "bits": 8 * dtype.itemsize, "exp": exp}
+            words = {"T": type_name(dtype), "U": wide, "bits": 8 * dtype.itemsize}
             text = Template(text).substitute(words)
             return Map(name, text, 1 if name in _CHEAP else _HIGH_COST)
     return None
