@@ -33,7 +33,7 @@ def integer(value: Any, what: str) -> int:
 
 def integers(values: Any, what: str) -> tuple[int, ...]:
     """From one integer, or a sequence of them."""
-    is_sequence = isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0)
+    is_sequence = isinstance(values, (tuple, list, range)) or bool(getattr(values, "ndim", None))
     return tuple(integer(each, what) for each in (values if is_sequence else (values,)))
 
 
