@@ -18,7 +18,7 @@ from grkernel.fusion.caching import Arguments, PlanCache
 from grkernel.fusion.compiler import compile_graph
 from grkernel.fusion.errors import UntraceableError
 from grkernel.fusion.fused import compute, stays_lazy
-from grkernel.fusion.graph import Input, postorder
+from grkernel.fusion.graph import Input, nodes_of
 from grkernel.fusion.lazy_array import LazyArray, fitted, lazy
 from grkernel.fusion.memory import identity_of, may_overlap
 from grkernel.fusion.operations.elementwise import apply_ufunc, unsupported
@@ -86,8 +86,8 @@ def call_function(
 ) -> Any:
     is_lazy = LazyArray in types
     if function not in FUNCTIONS:
-        if is_lazy or not hasattr(function, "__wrapped__"):
-            raise unsupported(f"np.{function.__name__}")
+        if is_lazy or is_tracing.get() or not hasattr(function, "__wrapped__"):
+            raise unsupported(_name_of(function))
         return function.__wrapped__(*arguments, **options)  # NumPy's own, on snapshots
     options = dict(options)
     target = options.pop("out", None)
@@ -123,11 +123,11 @@ def _cast(source: LazyArray, dtype: Any) -> LazyArray:
 
 def _store_result(target: DeviceArray, result: Any, where: str) -> DeviceArray:
     if isinstance(result, LazyArray):
-        inputs = [node.operation for node in postorder([result._node], lambda node: node.operands)]
+        inputs = [node.operation for node in nodes_of([result._node])]
         origins = [each.origin for each in inputs if isinstance(each, Input)]
         if not any(isinstance(x, DeviceArray) and may_overlap(x, target) for x in origins):
-            node = fitted(result, target.shape, target.dtype, where)._node
-            compile_graph([node], target=lazy(target)._node).run()
+            place = lazy(target)
+            compile_graph([fitted(result, place, where)._node], target=place._node).run()
             return target
         result = compute(result)
     _in_place.run(Arguments((target, lazy, result), {}))
@@ -138,7 +138,7 @@ def _fitted_to(target: LazyArray, function: Function, /, *inputs: Any, **options
     result = function(*inputs, **options)
     if options.get("casting") == "unsafe":
         result = result.astype(target.dtype)
-    return fitted(result, target.shape, target.dtype, "an operation in place")
+    return fitted(result, target, "an operation in place")
 
 
 _in_place = PlanCache(_fitted_to, writes_first=True)
@@ -191,7 +191,11 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
 
 @cache
 def _checked(function: Function) -> Function:
-    return _checking(f"np.{function.__name__}", FUNCTIONS[function])
+    return _checking(_name_of(function), FUNCTIONS[function])
+
+
+def _name_of(function: Function) -> str:
+    return f"{function.__module__}.{function.__name__}".replace("numpy.", "np.", 1)
 
 
 def _checking(name: str, implementation: Function) -> Callable[..., Any]:

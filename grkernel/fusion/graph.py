@@ -78,6 +78,10 @@ class View:
     reaches: tuple[Reach, ...]
 
 
+# A number that an elementwise operation meets, and that so has whatever shape the others have.
+EVERYWHERE = View(())
+
+
 @dataclass(frozen=True)
 class Reshape:
     """The same elements in C order."""
@@ -149,6 +153,22 @@ class Node:
 
 def copied(node: Node) -> Node:
     return Node(COPY, (node,), node.shape, node.dtype)
+
+
+def nodes_of(results: Iterable[Node]) -> list[Node]:
+    return postorder(results, lambda node: node.operands)
+
+
+def is_elementwise(results: list[Node]) -> bool:
+    """Whether the shape of the results comes from a trace's arguments alone, and unchanged."""
+
+    def follows_arguments(node: Node) -> bool:
+        operation = node.operation
+        if isinstance(operation, Input):
+            return operation.trace is not None or not node.shape
+        return isinstance(operation, (Map, Constant)) or operation is EVERYWHERE
+
+    return all(each.shape for each in results) and all(map(follows_arguments, nodes_of(results)))
 
 
 def postorder(roots: Iterable[T], operands_of: Callable[[T], Iterable[T]]) -> list[T]:

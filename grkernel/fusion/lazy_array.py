@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -11,9 +12,10 @@ from grkernel.errors import ArgumentError
 from grkernel.fusion import views
 from grkernel.fusion.casting import cast, constant, number_type
 from grkernel.fusion.errors import UntraceableError
-from grkernel.fusion.graph import Input, Node, postorder
+from grkernel.fusion.graph import Input, Node, nodes_of
 from grkernel.fusion.memory import identity_of, spread_of
-from grkernel.fusion.tracing import Trace, example_of
+from grkernel.fusion.structure import flatten
+from grkernel.fusion.tracing import Trace, example_of, note_sizes_seen, note_update
 from grkernel.runtime.arithmetic import Arithmetic
 from grkernel.runtime.array import DeviceArray
 from grkernel.runtime.axes import BadValueError, new_shape, permutation
@@ -22,14 +24,18 @@ from grkernel.runtime.elements import DType
 from grkernel.runtime.layout import MAX_DIMENSIONS, Shape
 from grkernel.runtime.sharing import from_dlpack
 from grkernel.runtime.wording import describe
+from grkernel.tracebacks import hiding_own_frames
 
 _MOST_NODES_DRAWN = 300
 _MOST_ELEMENTS = 1 << 48
 
 
 def _rebinding(ufunc: np.ufunc) -> Any:
+    @hiding_own_frames
     def method(self: LazyArray, other: Any) -> LazyArray:
-        return fitted(ufunc(self, other), self.shape, self.dtype, ufunc.__name__)
+        result = fitted(ufunc(self, other), self, ufunc.__name__)
+        note_update(self._node, result._node)
+        return result
 
     return method
 
@@ -56,6 +62,7 @@ class LazyArray(Arithmetic):
 
     @property
     def shape(self) -> Shape:
+        note_sizes_seen()
         return self._node.shape
 
     @property
@@ -64,32 +71,36 @@ class LazyArray(Arithmetic):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._node.shape)
 
     @property
     def size(self) -> int:
-        return self._node.size
+        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @hiding_own_frames
     def astype(self, dtype: Any, *, copy: bool = True) -> LazyArray:
         """Cast as NumPy casts. The type is named as for a DeviceArray: "float" has 32 bits."""
         return LazyArray(cast(self._node, number_type(dtype, "astype")))
 
-    def copy(self) -> LazyArray:
+    def copy(self, order: str | None = None) -> LazyArray:
         return self
 
+    @hiding_own_frames
     def transpose(self, *axes: Any) -> LazyArray:
         return LazyArray(views.transposed(self._node, permutation(axes, self.ndim)))
 
+    @hiding_own_frames
     def reshape(self, *shape: Any, order: str = "C") -> LazyArray:
         extents = new_shape(shape, self.shape, order)
         if order == "F":
             return self.T.reshape(extents[::-1]).T
         return LazyArray(views.reshaped(self._node, extents))
 
+    @hiding_own_frames
     def __getitem__(self, key: Any) -> LazyArray:
         for item in key if isinstance(key, tuple) else (key,):
             if isinstance(item, (Arithmetic, list, bool, np.bool_)) or _has_axes(item):
@@ -99,6 +110,7 @@ class LazyArray(Arithmetic):
                 )
         return LazyArray(views.indexed(self._node, key))
 
+    @hiding_own_frames
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise UntraceableError(
             "a lazy array cannot be changed; make a new one with np.where, np.pad or np.concatenate"
@@ -119,12 +131,14 @@ class LazyArray(Arithmetic):
     def __iter__(self) -> Iterator[LazyArray]:
         return map(self.__getitem__, range(len(self)))
 
+    @hiding_own_frames
     def __bool__(self) -> NoReturn:
         raise UntraceableError(
             "Python cannot branch on a lazy array, which has no contents yet; use np.where, and &, "
             "| or ~ for and, or or not; outside a fused function, test grkernel.compute(x)"
         )
 
+    @hiding_own_frames
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise UntraceableError(
             "a lazy array has no contents yet, to give to the host; use NumPy's functions on it "
@@ -153,7 +167,7 @@ class LazyArray(Arithmetic):
     def _repr_svg_(self) -> str | None:
         from grkernel.runtime.drawing import svg
 
-        nodes = postorder([self._node], lambda node: node.operands)
+        nodes = nodes_of([self._node])
         if len(nodes) > _MOST_NODES_DRAWN:
             return None
         positions = {node: at for at, node in enumerate(nodes)}
@@ -161,6 +175,7 @@ class LazyArray(Arithmetic):
         return svg(labels, [[positions[each] for each in node.operands] for node in nodes])
 
 
+@hiding_own_frames
 def lazy(x: Any) -> LazyArray:
     """A lazy array that stands for `x`. NumPy's operators and functions on it build a graph.
 
@@ -170,11 +185,17 @@ def lazy(x: Any) -> LazyArray:
         return x
     if isinstance(x, (int, float, complex, np.generic)):
         return LazyArray(constant(x, number_type(np.asarray(example_of(x)).dtype, "lazy")))
-    if isinstance(x, (list, tuple)) and any(isinstance(each, Arithmetic) for each in x):
+    if isinstance(x, (list, tuple)) and _holds_arrays(x):
         stacked: Any = np.stack([lazy(each) for each in x])
         return lazy(stacked)
     source = on_device(x)
     return input_like(source, source)
+
+
+def _holds_arrays(nested: Any) -> bool:
+    items: list[Any] = []
+    flatten(nested, items)
+    return any(isinstance(each, Arithmetic) for each in items)
 
 
 def on_device(x: Any) -> DeviceArray:
@@ -199,11 +220,12 @@ def input_like(
     return LazyArray(Node(operation, (), source.shape, source.dtype))
 
 
-def fitted(result: LazyArray, shape: Shape, dtype: DType, where: str) -> LazyArray:
-    """A result, as NumPy would store it into an array."""
+def fitted(result: LazyArray, target: LazyArray, where: str) -> LazyArray:
+    """A result, as NumPy would store it into `target`."""
+    dtype = target.dtype
     if not np.can_cast(result.dtype, dtype, "same_kind"):
         raise ArgumentError(
             f"{where}: cannot store a result of {result.dtype} in an array of {dtype}; cast it "
             "with astype, or assign it to a new name"
         )
-    return LazyArray(views.broadcast(cast(result._node, dtype), shape))
+    return LazyArray(views.broadcast(cast(result._node, dtype), target._node.shape))

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from grkernel.fusion.errors import UntraceableError
 from grkernel.fusion.graph import Spread
 from grkernel.runtime.array import DeviceArray
 from grkernel.runtime.copying import overlap
-from grkernel.runtime.layout import Layout
+from grkernel.runtime.layout import Layout, Order, Shape
+
+
+class Outline(NamedTuple):
+    """Equal for arrays that one plan can serve."""
+
+    element: str
+    shape: Shape
+    strides: tuple[int, ...]
+    order: Order
+    is_dense: bool
 
 
 def identity_of(array: DeviceArray) -> Hashable:
@@ -17,10 +28,9 @@ def identity_of(array: DeviceArray) -> Hashable:
     return storage.serial, element.name, layout
 
 
-def outline_of(array: DeviceArray) -> Hashable:
-    """Equal for arrays that one plan can serve."""
+def outline_of(array: DeviceArray) -> Outline:
     _, element, layout, order = array._region
-    return element.name, layout.shape, layout.strides, order
+    return Outline(element.name, layout.shape, layout.strides, order, bool(array._dense_type))
 
 
 def spread_of(array: DeviceArray) -> Spread:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from grkernel.fusion.memory import passable
 from grkernel.fusion.nest import Buffer
-from grkernel.fusion.steps import Bindings, Step
+from grkernel.fusion.steps import Bindings, LaunchStep, Step
 from grkernel.runtime.array import DeviceArray
 from grkernel.runtime.graph import Graph, capture
 from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.layout import Order
+from grkernel.runtime.layout import Order, Shape
 
 
 class Workspace:
@@ -33,6 +34,8 @@ class Plan:
         self._results, self._order, self._owners = results, order, owners
         self.kernels: tuple[Kernel, ...] = tuple(step.kernel for step in steps if step.kernel)
         self.has_temporaries = bool(owners)
+        self.is_one_launch = len(steps) == 1 and isinstance(steps[0], LaunchStep)
+        self._shape: Shape | None = None  # of all the results, if it is not that of their buffers
         # Rebinding a graph costs more than launching, so graphs hold the steps that never vary.
         self._stretches = [(key, list(each)) for key, each in groupby(steps, self._is_invariant)]
 
@@ -41,6 +44,14 @@ class Plan:
             buffer in self._owners or isinstance(buffer.origin, DeviceArray)
             for buffer in step.buffers
         )
+
+    def resized(self, shape: Shape) -> Plan:
+        """For one launch with one loop: the same work on arrays of another shape."""
+        ((_, (step,)),) = self._stretches
+        assert isinstance(step, LaunchStep)
+        plan = Plan([step.resized(math.prod(shape))], self._results, self._order, {})
+        plan._shape = shape
+        return plan
 
     def new_workspace(self) -> Workspace:
         return Workspace(self._owners)
@@ -54,7 +65,10 @@ class Plan:
         """The results, in new arrays."""
         workspace = workspace or self.new_workspace()
         temporaries = workspace.arrays
-        results = {each: DeviceArray(each.dtype, each.shape, self._order) for each in self._results}
+        results = {
+            each: DeviceArray(each.dtype, self._shape or each.shape, self._order)
+            for each in self._results
+        }
 
         def array(buffer: Buffer) -> DeviceArray:
             origin = buffer.origin

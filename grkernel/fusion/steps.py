@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from grkernel.fusion.codegen.kernel import Generated
 from grkernel.fusion.codegen.library import built
 from grkernel.fusion.graph import OPERAND
 from grkernel.fusion.memory import flat
-from grkernel.fusion.nest import BoundCall, Buffer
+from grkernel.fusion.nest import BoundCall, Buffer, ceiling
 from grkernel.fusion.scalars import converted, for_kernel
 from grkernel.fusion.tracing import Traced
 from grkernel.runtime.array import DeviceArray
@@ -42,6 +43,15 @@ class LaunchStep:
         self._arguments = list(map(_settled, arguments))
         self.buffers = [each for each in arguments if isinstance(each, Buffer)]
         self.has_traced_numbers = any(type(each) is Number for each in self._arguments)
+
+    def resized(self, size: int) -> LaunchStep:
+        """For a kernel of one loop, whose extent is its last parameter and its only size."""
+        step = copy.copy(self)
+        step._grid, step._arguments = (
+            (ceiling(size, self._block[0]),),
+            [*self._arguments[:-1], size],
+        )
+        return step
 
     def run(self, bindings: Bindings) -> None:
         arguments = self._arguments.copy()

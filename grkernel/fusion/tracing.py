@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from grkernel.fusion.errors import UntraceableError
-from grkernel.runtime.arithmetic import Arithmetic
+from grkernel.fusion.graph import Input, Node, Reshape, View, nodes_of
+from grkernel.runtime.arithmetic import Arithmetic, is_tracing
+
+_running: ContextVar[Trace | None] = ContextVar("grkernel_trace", default=None)
 
 
 class Trace:
@@ -20,6 +25,17 @@ class Trace:
         self.formulas: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
         self.pinned: set[int] = set()  # The plan holds only for the present values of these.
         self.count = 0
+        self.has_seen_sizes = False
+        self.updates: list[Update] = []
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        flag, trace = is_tracing.set(True), _running.set(self)
+        try:
+            yield
+        finally:
+            _running.reset(trace)
+            is_tracing.reset(flag)
 
     def numbers(self, arguments: Sequence[Any]) -> list[Any]:
         numbers = list(arguments)
@@ -28,6 +44,37 @@ class Trace:
                 function(*[numbers[x.position] if type(x) is Traced else x for x in operands])
             )
         return numbers
+
+
+class Update(NamedTuple):
+    """An operation in place, such as `x += y`, which gave `x` a new value."""
+
+    old: Node
+    new: Node
+
+
+def note_update(old: Node, new: Node) -> None:
+    if trace := _running.get():
+        trace.updates.append(Update(old, new))
+
+
+def require_updates_used(trace: Trace, results: list[Node]) -> None:
+    """Where NumPy would change memory that something else still sees, it must not just be lost."""
+    used = set(nodes_of(results)) if trace.updates else set()
+    for old, new in trace.updates:
+        is_shared = isinstance(old.operation, (Input, View, Reshape)) or old in results
+        if old.shape and is_shared and new not in used:
+            raise UntraceableError(
+                f"an operation in place on an array of shape {old.shape} is lost: in a fused "
+                "function, `x += y` makes a new array and leaves the old one as it was; return the "
+                "new x"
+            )
+
+
+def note_sizes_seen() -> None:
+    """The function that is being traced may now do something else for another size."""
+    if trace := _running.get():
+        trace.has_seen_sizes = True
 
 
 def require_from(trace: Trace | None, owner: Trace | None) -> None:

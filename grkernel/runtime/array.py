@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from grkernel.errors import ArgumentError, GrKernelError
+from grkernel.errors import ArgumentError, GrKernelError, UnsupportedError
 from grkernel.runtime import shortcuts
 from grkernel.runtime.allocation import allocate, checked_order, split_shape_and_order
 from grkernel.runtime.arithmetic import Arithmetic, is_tracing
@@ -316,6 +316,7 @@ class DeviceArray(Arithmetic):
         return value in self.numpy()
 
     def __bool__(self) -> bool:
+        _refuse_while_tracing()
         if self.size != 1:
             raise ArgumentError(
                 f"a DeviceArray of {self.size} elements is neither true nor false; "
@@ -345,6 +346,7 @@ class DeviceArray(Arithmetic):
         return format(self._number(), specification) if specification else str(self)
 
     def _number(self) -> Any:
+        _refuse_while_tracing()
         if self.shape:
             raise ArgumentError(f"a DeviceArray of shape {self.shape} is not a number; index it")
         return self.item()
@@ -380,6 +382,7 @@ class DeviceArray(Arithmetic):
         return self._region.snapshot()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        _refuse_while_tracing()
         if copy is False:
             raise ValueError("NumPy gets a copy of a DeviceArray; for none, use `with a.view()`")
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
@@ -403,9 +406,11 @@ class DeviceArray(Arithmetic):
         """A contiguous array on the same device, with the same elements."""
         return self._converted(self._region.element, checked_order(order or self.order, "copy"))
 
-    def astype(self, dtype: Any) -> DeviceArray:
+    def astype(self, dtype: Any, *, copy: bool = True) -> DeviceArray:
         """A copy with another element type, cast as NumPy casts: fractions are cut off."""
         element = element_type(dtype, "astype")
+        if not copy and element == self._region.element:
+            return self
         if len(element.dtype.names or ()) != len(self.dtype.names or ()):
             raise ArgumentError(
                 f"astype: cannot cast {self._region.element.name} to {element.name}"
@@ -477,6 +482,15 @@ class DeviceArray(Arithmetic):
 
     def __str__(self) -> str:
         return format_values(self._region, " ")
+
+
+def _refuse_while_tracing() -> None:
+    if is_tracing.get():
+        raise UnsupportedError(
+            "a fused function cannot branch on a DeviceArray or give it to the host, since later "
+            "calls would not see it change; use NumPy's functions on it (np.where, np.exp), or "
+            "a.numpy() to fix its present contents"
+        )
 
 
 def host_values(value: Any) -> Any:

@@ -142,6 +142,13 @@ def test_mistakes_in_a_fused_function():
         (lambda: cu.fuse(lambda x, options: x)(a, set()), "hashable"),
         (lambda: cu.fuse(lambda x: cu.compute(x))(a), "no contents"),
         (lambda: cu.fuse(lambda x: x + leaked[0])(a), "no contents"),
+        (lambda: cu.fuse(lambda x: x + np.cumsum(a, 0))(a), "np.cumsum is not supported"),
+        (lambda: cu.fuse(lambda x: x + np.asarray(a))(a), "later calls"),
+        (lambda: cu.fuse(lambda x: x * float(a[0, 0, ...]))(a), "later calls"),
+        (lambda: cu.fuse(lambda x: x if a[:1, 0] else -x)(a), "later calls"),
+        (lambda: cu.fuse(lambda x: (operator.isub(x, 1), x.sum())[1])(a), "is lost"),
+        (lambda: cu.fuse(lambda x: (y := -x, operator.iadd(y[0], 1))[0])(a), "is lost"),
+        (lambda: cu.fuse(lambda x: (y := -x, operator.iadd(y, 1))[0])(a), "is lost"),
     ]:
         with pytest.raises(cu.GrKernelError, match=words):
             call()
@@ -193,6 +200,8 @@ def test_eager_arithmetic_stays_on_the_device():
     assert_same(X - a * [1, 2, 3, 4, 5, 6], X - X * [1, 2, 3, 4, 5, 6])
     assert_same(np.where(a == 0, a, 7), np.where(X == 0, X, 7))
     assert_same(a @ a.T, X @ X.T)
+    assert a.astype("float", copy=False) is a is not a.astype("float")
+    assert_same(cu.compute(cu.lazy([[a[0, :2], a[1, :2]]])), X[None, :2, :2])
     total = np.sum(a)
     assert round(total) == X.sum()
     assert (total.shape, float(total), f"{total:.1f}") == ((), X.sum(), f"{X.sum():.1f}")

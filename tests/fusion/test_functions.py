@@ -1,5 +1,7 @@
 """NumPy's functions beyond the ufuncs, in the corners that random programs seldom reach."""
 
+import sys
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -182,3 +184,21 @@ def test_mistakes_raise_at_their_own_line(code, kind, words):
     with pytest.raises(kind, match=words) as caught:
         eval(code, {"np": np, "cu": cu, "x": cu.lazy(sample((2, 3)))})
     assert isinstance(caught.value, cu.GrKernelError)
+    assert sys.flags.dev_mode or caught.traceback[-1].frame.code.raw.co_filename == "<string>"
+
+
+def test_operators_are_numpys():
+    signs = ["+", "-", "*", "/", "//", "%", "**", "<<", ">>", "&", "|", "^", "@"]
+    signs += ["<", "<=", "==", "!=", ">", ">="]
+    both_ways = ", ".join(f"x {sign} y, y.tolist() {sign} x" for sign in signs)
+    x, y = np.array([[1, 2], [7, 5]]), np.array([[3, 2], [1, 6]])
+    code = f"[{both_ways}, *divmod(x, y), *divmod(9, x), -x, +x, ~x, abs(2 - x)]"
+    agree(lambda x: eval(code, {"x": x, "y": y}), x)
+
+    class Other:
+        __array_ufunc__ = None
+
+        def __radd__(self, other):
+            return "its own"
+
+    assert cu.lazy(x) + Other() == "its own"

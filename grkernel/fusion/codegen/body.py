@@ -16,7 +16,7 @@ from grkernel.fusion.indexing import Axis, Form, Quotient, Variable
 from grkernel.fusion.nest import Buffer, IsNegative, Load, Nest, Position, Value, turns
 from grkernel.runtime.elements import DType
 
-_NARROW_BELOW = 1 << 30
+NARROW_BELOW = 1 << 30
 # The CPU device reads such strides without a gather, if it sees them when it translates.
 _SMALL_STRIDE, _LONG_LOOP = 4, 1024
 
@@ -34,7 +34,7 @@ class Body:
         self.lines: list[str] = []
         self.definitions: dict[str, None] = {}
         self.names: ChainMap[Hashable, str] = ChainMap()
-        self.index_type = "long long" if _largest_index(nest) >= _NARROW_BELOW else "int"
+        self.index_type = "long long" if _largest_index(nest) >= NARROW_BELOW else "int"
         self._parameters: dict[Hashable, tuple[str, str, Argument]] = {}
         self._counts: Counter[str] = Counter()
         self._written = set(nest.written)

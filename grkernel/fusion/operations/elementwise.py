@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,7 +13,7 @@ import numpy as np
 from grkernel.errors import ArgumentError
 from grkernel.fusion.casting import cast, constant, number_type, working_type
 from grkernel.fusion.errors import UntraceableError
-from grkernel.fusion.graph import Map, Node
+from grkernel.fusion.graph import EVERYWHERE, Map, Node
 from grkernel.fusion.lazy_array import LazyArray, lazy
 from grkernel.fusion.operations.complex_numbers import COMPLEX
 from grkernel.fusion.operations.expressions import COMPARISONS, NAMES, expression
@@ -68,9 +70,15 @@ def common_shape(shapes: Sequence[Shape], where: str) -> Shape:
 
 
 def applied(operation: Map, operands: Sequence[LazyArray], dtype: DType) -> LazyArray:
-    shape = common_shape([each.shape for each in operands], operation.name)
-    nodes = tuple([broadcast(each._node, shape) for each in operands])
-    return LazyArray(Node(operation, nodes, shape, dtype))
+    nodes = [each._node for each in operands]
+    shape = common_shape([node.shape for node in nodes], operation.name)
+
+    def spread(node: Node) -> Node:
+        if shape and not node.shape:
+            return Node(EVERYWHERE, (node,), shape, node.dtype)
+        return broadcast(node, shape)
+
+    return LazyArray(Node(operation, tuple(map(spread, nodes)), shape, dtype))
 
 
 def apply_ufunc(
@@ -180,7 +188,7 @@ def round_(a: Any, decimals: int = 0) -> Any:
     places = integer(decimals, "decimals")
     if x.dtype.kind in "iu" and places >= 0:
         return x
-    scale = 10.0 ** abs(places)
+    scale = 10.0 ** abs(places) if abs(places) <= sys.float_info.max_10_exp else math.inf
     if places < 0:
         return (np.rint(x / scale) * scale).astype(x.dtype)
     return np.rint(x * scale) / scale if places else np.rint(x)
