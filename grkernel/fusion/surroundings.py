@@ -76,10 +76,9 @@ class Surroundings:
             self._waiting += [*item.__bases__, namespace.get("__call__")]
             return namespace
         self._waiting.append(kind)
-        if not kind.__dictoffset__:
-            return None
-        self._waiting.append(vars(item).get("__wrapped__"))  # as by `fuse`
-        return None if _package(kind.__module__) in _OPAQUE else vars(item)
+        namespace = getattr(item, "__dict__", {}) if kind.__dictoffset__ else {}
+        self._waiting.append(namespace.get("__wrapped__"))  # as by `fuse`
+        return None if _package(kind.__module__) in _OPAQUE else namespace
 
     def _watch_items(self, items: Any) -> None:
         if isinstance(items, tuple):

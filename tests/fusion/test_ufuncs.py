@@ -135,8 +135,10 @@ def test_casts(source):
 
 
 def test_where_clip_and_round():
+    low = -128 if np.__version__.startswith("2.0.") else -1000  # which NumPy 2.0 itself refuses
+
     def choose(x, i):
-        clipped = [x.clip(-1, 2), np.clip(x, None, i), i.clip(-1000, 2), np.clip(i, 0.5, 2)]
+        clipped = [x.clip(-1, 2), np.clip(x, None, i), i.clip(low, 2), np.clip(i, 0.5, 2)]
         rounded = [x.round(), np.round(x, 1), np.round(i * 7, -1), np.nan_to_num(x)]
         return [np.where(x, i, 0.5), np.where(i > 0, 1, 2), *clipped, *rounded]
 
