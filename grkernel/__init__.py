@@ -15,15 +15,15 @@ from grkernel.errors import (
     UnsupportedError,
 )
 from grkernel.runtime import placement as _placement
-from grkernel.runtime.arithmetic import Arithmetic as _Arithmetic
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.building import bindkernel, buildkernel, buildmodule
-from grkernel.runtime.checking import check
-from grkernel.runtime.creation import array
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.module import Module
+from grkernel.runtime.arrays.arithmetic import Arithmetic as _Arithmetic
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.creation import array
+from grkernel.runtime.kernels.building import bindkernel, buildkernel, buildmodule
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.kernels.module import Module
+from grkernel.runtime.launches.checking import check
 from grkernel.runtime.placement import device, getdevice, getdevices, synchronize
-from grkernel.runtime.texture import Texture
+from grkernel.runtime.textures.texture import Texture
 
 if _typing.TYPE_CHECKING:
     from grkernel.blas import BLAS
@@ -46,8 +46,8 @@ if _typing.TYPE_CHECKING:
     from grkernel.grcuda.options import getoptions
     from grkernel.grcuda.shredding import shred
     from grkernel.measuring import benchmark, profile, tune
-    from grkernel.runtime.graph import Graph, capture
-    from grkernel.runtime.sharing import from_dlpack
+    from grkernel.runtime.graphs.graph import Graph, capture
+    from grkernel.runtime.interop.sharing import from_dlpack
     from grkernel.runtime.streams import Event, Stream
 
 __version__ = "0.1.0"
@@ -107,10 +107,10 @@ _Arithmetic._load_engine = lambda: __import__("grkernel.fusion.dispatch", fromli
 # Imported on first use, so that programs without them start no slower.
 _MODULES_BY_NAME = {
     "Event": "runtime.streams",
-    "Graph": "runtime.graph",
+    "Graph": "runtime.graphs.graph",
     "Stream": "runtime.streams",
-    "capture": "runtime.graph",
-    "from_dlpack": "runtime.sharing",
+    "capture": "runtime.graphs.graph",
+    "from_dlpack": "runtime.interop.sharing",
     "BLAS": "blas",
     "LazyArray": "fusion",
     "compute": "fusion",

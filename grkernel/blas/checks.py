@@ -9,11 +9,11 @@ import numpy as np
 
 from grkernel.blas.overlap import share_elements
 from grkernel.errors import ArgumentError
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.blas_contract import ARRAYS, FACTORS, LETTERS, OPS, PARAMETERS
-from grkernel.runtime.conversion import Array, Misfit, checked_number, refuse_masked
-from grkernel.runtime.elements import DType
-from grkernel.runtime.layout import Layout
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.conversion import Array, Misfit, checked_number, refuse_masked
+from grkernel.runtime.arrays.elements import DType
+from grkernel.runtime.arrays.layout import Layout
+from grkernel.runtime.contract.blas import ARRAYS, FACTORS, LETTERS, OPS, PARAMETERS
 from grkernel.runtime.wording import count, describe
 
 _INT = np.dtype(np.int32)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.conversion import Array
-from grkernel.runtime.foreign import HostBytes
-from grkernel.runtime.layout import Layout
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.conversion import Array
+from grkernel.runtime.arrays.layout import Layout
+from grkernel.runtime.interop.foreign import HostBytes
 
 Part = tuple[DeviceArray | Array, Layout]  # The offset counts from the array's first element.
 

@@ -7,13 +7,13 @@ from functools import cache
 
 import numpy as np
 
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.building import buildkernel
-from grkernel.runtime.copying import is_byte_copy
-from grkernel.runtime.elements import element_of
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.layout import MAX_DIMENSIONS, Layout
-from grkernel.runtime.region import Region
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.copying import is_byte_copy
+from grkernel.runtime.arrays.elements import element_of
+from grkernel.runtime.arrays.layout import MAX_DIMENSIONS, Layout
+from grkernel.runtime.arrays.region import Region
+from grkernel.runtime.kernels.building import buildkernel
+from grkernel.runtime.kernels.kernel import Kernel
 
 _MOST_AXES = MAX_DIMENSIONS + 2  # A vector becomes a matrix, and an element is cut into words.
 _WIDEST_WORD = 8

@@ -11,9 +11,9 @@ import numpy as np
 from grkernel.blas.forms import Forms
 from grkernel.errors import ArgumentError
 from grkernel.grcuda.namespace import BuiltIn
-from grkernel.runtime.blas_contract import LETTERS, PARAMETERS
-from grkernel.runtime.calls import Call
-from grkernel.runtime.device import Code, Device, Prepare
+from grkernel.runtime.contract.blas import LETTERS, PARAMETERS
+from grkernel.runtime.contract.device import Code, Device, Prepare
+from grkernel.runtime.launches.calls import Call
 from grkernel.runtime.placement import current
 
 _FORMULAS = {

@@ -9,7 +9,7 @@ from typing import Any
 
 from grkernel.errors import ArgumentError, UnsupportedError
 from grkernel.grcuda.root import CU
-from grkernel.runtime.array import DeviceArray
+from grkernel.runtime.arrays.array import DeviceArray
 from grkernel.runtime.wording import describe
 
 

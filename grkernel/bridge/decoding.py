@@ -15,8 +15,8 @@ from grkernel.bridge.channel import ProtocolError
 from grkernel.bridge.handles import Handles
 from grkernel.bridge.memory import PLAIN_TYPES
 from grkernel.errors import ArgumentError
-from grkernel.runtime.conversion import Array
-from grkernel.runtime.layout import MAX_DIMENSIONS
+from grkernel.runtime.arrays.conversion import Array
+from grkernel.runtime.arrays.layout import MAX_DIMENSIONS
 
 MAX_DEPTH = 64
 

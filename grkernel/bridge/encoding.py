@@ -16,11 +16,11 @@ from grkernel.bridge.handles import Handles
 from grkernel.bridge.memory import PLAIN_TYPES, Memories
 from grkernel.errors import UnsupportedError
 from grkernel.nidl.signature import Signature
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.conversion import Array
-from grkernel.runtime.elements import kind_of
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.region import bytes_of
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.conversion import Array
+from grkernel.runtime.arrays.elements import kind_of
+from grkernel.runtime.arrays.region import bytes_of
+from grkernel.runtime.kernels.kernel import Kernel
 
 _COUNTED = struct.Struct("<cI").pack
 _INTEGER = struct.Struct("<cq").pack

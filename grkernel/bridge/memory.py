@@ -11,12 +11,12 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import numpy as np
 
 from grkernel.bridge.channel import MAX_BODY_BYTES, Body, ProtocolError
-from grkernel.runtime.array import DeviceArray, host_values
-from grkernel.runtime.elements import element_type
-from grkernel.runtime.layout import Layout
+from grkernel.runtime.arrays.array import DeviceArray, host_values
+from grkernel.runtime.arrays.elements import element_type
+from grkernel.runtime.arrays.layout import Layout
+from grkernel.runtime.arrays.region import Region
+from grkernel.runtime.arrays.storage import Storage
 from grkernel.runtime.placement import recorder
-from grkernel.runtime.region import Region
-from grkernel.runtime.storage import Storage
 
 PLAIN_TYPES = frozenset(
     {"bool", "float32", "float64"}

@@ -17,8 +17,8 @@ from grkernel.bridge.memory import Memories
 from grkernel.bridge.operations import OPERATIONS
 from grkernel.bridge.output import Output
 from grkernel.errors import UnsupportedError
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.launcher import Launcher
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.launches.launcher import Launcher
 
 Reply = tuple[bytes, Body]
 

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from grkernel.compiler import cache, installation, nvrtc
 from grkernel.devices.cuda import versions
 from grkernel.errors import CompileError, DeviceError
-from grkernel.runtime.formatting import size_text
+from grkernel.runtime.arrays.formatting import size_text
 from grkernel.runtime.placement import VARIABLE, inventory
 
 REINSTALL = "in grkernel's folder, run: pip install --force-reinstall ."

@@ -7,8 +7,8 @@ from typing import Any
 
 from grkernel.cli.terminal import add_json_option, print_json, print_table, report
 from grkernel.errors import DeviceError
-from grkernel.runtime.device import Device
-from grkernel.runtime.formatting import size_text
+from grkernel.runtime.arrays.formatting import size_text
+from grkernel.runtime.contract.device import Device
 from grkernel.runtime.placement import current, device, inventory
 
 

@@ -17,15 +17,15 @@ from typing import Any
 from grkernel.cli.compiling import add_source_options, architectures, source_unit
 from grkernel.cli.nidl_writer import nidl_text
 from grkernel.cli.terminal import UsageError, add_json_option, print_json, printable, styled
-from grkernel.compiler.assemble import assemble
-from grkernel.compiler.binary import BinaryUnit
-from grkernel.compiler.containers import Member
-from grkernel.compiler.containers.elf import Resources, read_resources
-from grkernel.compiler.containers.member import architecture_number, runs_on
+from grkernel.compiler.binaries.assemble import assemble
+from grkernel.compiler.binaries.binary import BinaryUnit
+from grkernel.compiler.binaries.containers import Member
+from grkernel.compiler.binaries.containers.elf import Resources, read_resources
+from grkernel.compiler.binaries.containers.member import architecture_number, runs_on
+from grkernel.compiler.binaries.ptx import is_ptx
 from grkernel.compiler.lookup import without_arguments
-from grkernel.compiler.ptx import is_ptx
+from grkernel.compiler.preparing.text import decoded
 from grkernel.compiler.source import SourceUnit
-from grkernel.compiler.text import decoded
 from grkernel.compiler.verify import Found
 from grkernel.errors import CompileError
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from grkernel.cli.terminal import printable
-from grkernel.compiler.ptx import Slot
+from grkernel.compiler.binaries.ptx import Slot
 from grkernel.compiler.verify import Found, verified
 from grkernel.errors import SignatureError
 from grkernel.nidl.files import parse_file

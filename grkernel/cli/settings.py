@@ -8,7 +8,7 @@ import re
 
 import grkernel
 from grkernel.cli.terminal import UsageError, report
-from grkernel.runtime.checking import LEVELS
+from grkernel.runtime.launches.checking import LEVELS
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:

@@ -14,9 +14,9 @@ from grkernel.cluster.planning import make_plan, read_geometry
 from grkernel.cluster.task import Input, Plan, Result, run_chunk
 from grkernel.cluster.tiling import Axis, read_axes, tiled
 from grkernel.errors import ArgumentError, UnsupportedError
-from grkernel.runtime.documentation import short_name
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.launcher import Launcher
+from grkernel.runtime.kernels.documentation import short_name
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.launches.launcher import Launcher
 from grkernel.runtime.wording import describe
 from grkernel.tracebacks import hiding_own_frames
 

@@ -14,10 +14,10 @@ from grkernel.cluster.tiling import Axis, window_of
 from grkernel.errors import ArgumentError, LaunchError, UnsupportedError
 from grkernel.nidl.signature import Signature
 from grkernel.nidl.types import Pointer, Scalar
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.elements import DType, element_type, scalar_dtype
-from grkernel.runtime.foreign import to_host
-from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.elements import DType, element_type, scalar_dtype
+from grkernel.runtime.interop.foreign import to_host
+from grkernel.runtime.kernels.kernel import Kernel
 from grkernel.runtime.placement import current
 from grkernel.runtime.wording import describe
 

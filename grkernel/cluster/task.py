@@ -11,12 +11,12 @@ import numpy as np
 from grkernel.cluster.placeholders import Window, axis_of, resolved
 from grkernel.cluster.tiling import Axis, window_of
 from grkernel.errors import ArgumentError, GrKernelError
-from grkernel.runtime.array import DeviceArray, host_values
-from grkernel.runtime.configuration import read_configuration, read_coverage
-from grkernel.runtime.conversion import Array
-from grkernel.runtime.elements import DType
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.launcher import Launcher
+from grkernel.runtime.arrays.array import DeviceArray, host_values
+from grkernel.runtime.arrays.conversion import Array
+from grkernel.runtime.arrays.elements import DType
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.launches.configuration import read_configuration, read_coverage
+from grkernel.runtime.launches.launcher import Launcher
 from grkernel.tracebacks import hide_own_frames
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from grkernel.cluster.placeholders import Window
 from grkernel.errors import ArgumentError
-from grkernel.runtime.conversion import Misfit, checked_values
-from grkernel.runtime.elements import element_of
+from grkernel.runtime.arrays.conversion import Misfit, checked_values
+from grkernel.runtime.arrays.elements import element_of
 from grkernel.runtime.wording import describe
 
 _BOUNDARIES = ("none", "reflect", "periodic", "nearest")

@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from grkernel.compiler import cutlass, diagnostics, nvrtc, probes
+from grkernel.compiler.binaries.resources import check_resources
 from grkernel.compiler.build import Built, Request
 from grkernel.compiler.includes import Files, computed_include
 from grkernel.compiler.installation import header_folders
 from grkernel.compiler.options import Options
-from grkernel.compiler.outline import Outline
-from grkernel.compiler.refusals import refused_functions
-from grkernel.compiler.remedies import Remedies
-from grkernel.compiler.resources import check_resources
+from grkernel.compiler.preparing.outline import Outline
+from grkernel.compiler.preparing.refusals import refused_functions
+from grkernel.compiler.preparing.remedies import Remedies
 from grkernel.errors import CompileError
 from grkernel.nidl.demangle import demangle
 

@@ -10,7 +10,7 @@ from grkernel import activity
 from grkernel.compiler import cache, cutlass, installation
 from grkernel.compiler.includes import Files
 from grkernel.compiler.options import Options
-from grkernel.compiler.outline import Outline
+from grkernel.compiler.preparing.outline import Outline
 from grkernel.errors import CompileError
 
 MAX_COMPUTED_INCLUDES = 200

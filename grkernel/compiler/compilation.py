@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from grkernel.compiler import lookup, probes
+from grkernel.compiler.binaries.ptx import read_ptx
 from grkernel.compiler.build import Built, Request
 from grkernel.compiler.image import Image
 from grkernel.compiler.includes import Files
-from grkernel.compiler.ptx import read_ptx
 from grkernel.compiler.verify import Found, from_symbol
 
 

@@ -12,8 +12,8 @@ import sys
 from collections.abc import Sequence
 
 from grkernel.compiler.installation import stamp
+from grkernel.compiler.preparing.text import read_source
 from grkernel.compiler.standard_headers import forwarding_headers
-from grkernel.compiler.text import read_source
 
 PREFIXES = ("cute/", "cutlass/")
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from grkernel.compiler.build import NameExpressionError
 from grkernel.compiler.nvrtc import PROGRAM_NAME
 from grkernel.compiler.options import Options
-from grkernel.compiler.text import STRING_ORIGIN
+from grkernel.compiler.preparing.text import STRING_ORIGIN
 from grkernel.errors import CompileError
 from grkernel.nidl.demangle import demangle
 

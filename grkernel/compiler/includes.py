@@ -15,8 +15,14 @@ from typing import NamedTuple
 from grkernel.compiler import cutlass
 from grkernel.compiler.installation import header_folders
 from grkernel.compiler.options import Options
+from grkernel.compiler.preparing.text import (
+    COMMENT,
+    DIRECTIVE,
+    LITERAL,
+    MAX_SOURCE_BYTES,
+    read_source,
+)
 from grkernel.compiler.standard_headers import HOST_ONLY, stand_in
-from grkernel.compiler.text import COMMENT, DIRECTIVE, LITERAL, MAX_SOURCE_BYTES, read_source
 from grkernel.errors import CompileError
 
 MAX_HEADERS = 5000

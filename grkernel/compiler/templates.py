@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from grkernel.compiler.outline import DeclaredKernel, Written
+from grkernel.compiler.preparing.outline import DeclaredKernel, Written
 from grkernel.compiler.probes import PREFIX
 from grkernel.nidl.cxx import cxx_type
 from grkernel.nidl.types import Pointer, Scalar, Struct, Type

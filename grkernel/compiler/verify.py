@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from grkernel.compiler.binaries.ptx import MAX_PARAMETER_BYTES, Slot
 from grkernel.compiler.image import Entry, Image
-from grkernel.compiler.ptx import MAX_PARAMETER_BYTES, Slot
-from grkernel.compiler.text import counted
+from grkernel.compiler.preparing.text import counted
 from grkernel.compiler.warn import warn
 from grkernel.errors import CompileError, SignatureError, UnsupportedError
 from grkernel.nidl.cxx import nidl_type

@@ -1,1 +1,1 @@
-"""The implementations of `runtime.device`."""
+"""The implementations of `runtime.contract.device`."""

@@ -18,8 +18,8 @@ from grkernel.fusion.plan import Plan, Workspace
 from grkernel.fusion.structure import flatten, rebuild
 from grkernel.fusion.surroundings import Surroundings
 from grkernel.fusion.tracing import Trace, Traced, plain, require_updates_used
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.layout import Shape
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.layout import Shape
 from grkernel.runtime.locks import new_lock
 from grkernel.runtime.placement import current, recorder
 from grkernel.runtime.wording import describe

@@ -8,7 +8,7 @@ import numpy as np
 
 from grkernel.fusion.graph import Call, Input, Node, Result, copied
 from grkernel.fusion.lazy_array import LazyArray
-from grkernel.runtime.layout import Layout
+from grkernel.runtime.arrays.layout import Layout
 
 
 def called(call: Call, operands: Sequence[LazyArray]) -> tuple[LazyArray, ...]:

@@ -11,7 +11,7 @@ from grkernel.fusion.errors import UntraceableError
 from grkernel.fusion.graph import Constant, Map, Node
 from grkernel.fusion.scalars import converted
 from grkernel.fusion.tracing import Traced
-from grkernel.runtime.elements import DType, element_type, kind_of
+from grkernel.runtime.arrays.elements import DType, element_type, kind_of
 
 FLOAT = np.dtype(np.float32)
 

@@ -18,7 +18,7 @@ from grkernel.fusion.passes.split_reductions import split_reductions
 from grkernel.fusion.plan import Plan
 from grkernel.fusion.steps import CallStep, LaunchStep
 from grkernel.fusion.tracing import Trace, require_from
-from grkernel.runtime.layout import Order
+from grkernel.runtime.arrays.layout import Order
 
 
 def compile_graph(

@@ -18,10 +18,10 @@ from grkernel.fusion.graph import OPERAND, Call, Map
 from grkernel.fusion.lazy_array import LazyArray, lazy
 from grkernel.fusion.operations.elementwise import applied, common_type, operand, typed
 from grkernel.fusion.structure import flatten, rebuild
-from grkernel.runtime.allocation import checked_shape
-from grkernel.runtime.elements import DType
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.layout import Shape
+from grkernel.runtime.arrays.allocation import checked_shape
+from grkernel.runtime.arrays.elements import DType
+from grkernel.runtime.arrays.layout import Shape
+from grkernel.runtime.kernels.kernel import Kernel
 from grkernel.runtime.wording import count, describe
 
 MOST_PARAMETERS = 32

@@ -25,10 +25,10 @@ from grkernel.fusion.operations.elementwise import apply_ufunc, unsupported
 from grkernel.fusion.operations.products import matmul
 from grkernel.fusion.operations.reductions import reduce
 from grkernel.fusion.operations.table import FUNCTIONS, WITHOUT_KERNELS, Function
-from grkernel.runtime.arithmetic import is_tracing
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.creation import array
-from grkernel.runtime.elements import kind_of
+from grkernel.runtime.arrays.arithmetic import is_tracing
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.creation import array
+from grkernel.runtime.arrays.elements import kind_of
 from grkernel.runtime.placement import current
 from grkernel.runtime.wording import describe
 

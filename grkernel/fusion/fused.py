@@ -13,10 +13,10 @@ from grkernel.fusion.caching import Arguments, PlanCache, is_array
 from grkernel.fusion.compiler import compile_graph
 from grkernel.fusion.lazy_array import LazyArray, lazy
 from grkernel.fusion.structure import flatten
-from grkernel.runtime.arithmetic import is_tracing
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.graph import Graph, capture
-from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.arrays.arithmetic import is_tracing
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.graphs.graph import Graph, capture
+from grkernel.runtime.kernels.kernel import Kernel
 from grkernel.runtime.wording import describe
 from grkernel.tracebacks import hiding_own_frames
 

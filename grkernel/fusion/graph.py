@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.elements import DType
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.layout import Order, Shape
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.elements import DType
+from grkernel.runtime.arrays.layout import Order, Shape
+from grkernel.runtime.kernels.kernel import Kernel
 
 if TYPE_CHECKING:
     from grkernel.fusion.tracing import Trace

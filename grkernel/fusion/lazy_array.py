@@ -16,13 +16,13 @@ from grkernel.fusion.graph import Input, Node, nodes_of
 from grkernel.fusion.memory import identity_of, spread_of
 from grkernel.fusion.structure import flatten
 from grkernel.fusion.tracing import Trace, example_of, note_sizes_seen, note_update
-from grkernel.runtime.arithmetic import Arithmetic
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.axes import BadValueError, new_shape, permutation
-from grkernel.runtime.creation import array
-from grkernel.runtime.elements import DType
-from grkernel.runtime.layout import MAX_DIMENSIONS, Shape
-from grkernel.runtime.sharing import from_dlpack
+from grkernel.runtime.arrays.arithmetic import Arithmetic
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.axes import BadValueError, new_shape, permutation
+from grkernel.runtime.arrays.creation import array
+from grkernel.runtime.arrays.elements import DType
+from grkernel.runtime.arrays.layout import MAX_DIMENSIONS, Shape
+from grkernel.runtime.interop.sharing import from_dlpack
 from grkernel.runtime.wording import describe
 from grkernel.tracebacks import hiding_own_frames
 
@@ -165,7 +165,7 @@ class LazyArray(Arithmetic):
         return f"<lazy array: {self._node.name}, shape {self.shape}, {self.dtype}>"
 
     def _repr_svg_(self) -> str | None:
-        from grkernel.runtime.drawing import svg
+        from grkernel.runtime.graphs.drawing import svg
 
         nodes = nodes_of([self._node])
         if len(nodes) > _MOST_NODES_DRAWN:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from grkernel.fusion.errors import UntraceableError
 from grkernel.fusion.graph import Spread
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.copying import overlap
-from grkernel.runtime.layout import Layout, Order, Shape
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.copying import overlap
+from grkernel.runtime.arrays.layout import Layout, Order, Shape
 
 
 class Outline(NamedTuple):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from grkernel.fusion.graph import Call, Constant, Map, Reduce, Spread, postorder
 from grkernel.fusion.indexing import Axis, Form, Index, combined
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.elements import DType
-from grkernel.runtime.layout import Layout, Order, Shape
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.elements import DType
+from grkernel.runtime.arrays.layout import Layout, Order, Shape
 
 WARP = 32
 

@@ -10,10 +10,10 @@ from typing import Any
 from grkernel.fusion.memory import passable
 from grkernel.fusion.nest import Buffer
 from grkernel.fusion.steps import Bindings, LaunchStep, Step
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.graph import Graph, capture
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.layout import Order, Shape
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.layout import Order, Shape
+from grkernel.runtime.graphs.graph import Graph, capture
+from grkernel.runtime.kernels.kernel import Kernel
 
 
 class Workspace:

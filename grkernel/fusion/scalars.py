@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from grkernel.fusion.errors import OutOfRangeError
-from grkernel.runtime.elements import DType, kind_of
+from grkernel.runtime.arrays.elements import DType, kind_of
 from grkernel.runtime.wording import describe
 
 

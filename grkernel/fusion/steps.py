@@ -14,8 +14,8 @@ from grkernel.fusion.memory import flat
 from grkernel.fusion.nest import BoundCall, Buffer, ceiling
 from grkernel.fusion.scalars import converted, for_kernel
 from grkernel.fusion.tracing import Traced
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.kernels.kernel import Kernel
 from grkernel.runtime.placement import recorder
 
 _CLEAR = """\

@@ -13,7 +13,7 @@ import numpy as np
 
 from grkernel.fusion.errors import UntraceableError
 from grkernel.fusion.graph import Input, Node, Reshape, View, nodes_of
-from grkernel.runtime.arithmetic import Arithmetic, is_tracing
+from grkernel.runtime.arrays.arithmetic import Arithmetic, is_tracing
 
 _running: ContextVar[Trace | None] = ContextVar("grkernel_trace", default=None)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from grkernel.fusion.graph import Concatenate, Node, Reduce, Reshape, View
 from grkernel.fusion.indexing import Axis, Form, Index, along, axes_of, combined, reshaped
-from grkernel.runtime.layout import Shape
+from grkernel.runtime.arrays.layout import Shape
 
 
 @dataclass(eq=False)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from grkernel.fusion.graph import Node, Reach, Reshape, View
-from grkernel.runtime.axes import BadValueError
-from grkernel.runtime.layout import Layout, Shape
+from grkernel.runtime.arrays.axes import BadValueError
+from grkernel.runtime.arrays.layout import Layout, Shape
 
 
 def viewed(node: Node, shape: Iterable[int], reaches: Iterable[Reach]) -> Node:

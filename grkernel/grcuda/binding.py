@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import grkernel
-from grkernel.compiler.text import read_source
+from grkernel.compiler.preparing.text import read_source
 from grkernel.errors import ArgumentError, CompileError, SignatureError
 from grkernel.grcuda.host_functions import HostFunction
 from grkernel.grcuda.namespace import Loader, Namespace
@@ -17,10 +17,10 @@ from grkernel.grcuda.root import CU
 from grkernel.grcuda.shared_libraries import checked_path, library_path
 from grkernel.nidl.files import parse_file
 from grkernel.nidl.signature import Signature
-from grkernel.runtime.building import open_binary
-from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.kernels.building import open_binary
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.kernels.routine import Routine
 from grkernel.runtime.locks import new_lock
-from grkernel.runtime.routine import Routine
 from grkernel.runtime.wording import describe
 from grkernel.tracebacks import hiding_own_frames
 

@@ -10,14 +10,14 @@ from typing import Any, ParamSpec, TypeVar
 
 from grkernel.errors import ArgumentError, DeviceError, UnsupportedError
 from grkernel.grcuda import runtime_arguments as checked
-from grkernel.runtime.addresses import Address
-from grkernel.runtime.allocation import MAX_BYTES
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.conversion import Misfit
-from grkernel.runtime.device import Device, Memory
-from grkernel.runtime.exchange import copy_bytes, naming, raw_bytes
+from grkernel.runtime.arrays.addresses import Address
+from grkernel.runtime.arrays.allocation import MAX_BYTES
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.conversion import Misfit
+from grkernel.runtime.arrays.exchange import copy_bytes, naming, raw_bytes
+from grkernel.runtime.arrays.storage import Storage
+from grkernel.runtime.contract.device import Device, Memory
 from grkernel.runtime.placement import current, numbered, recorder, synchronize
-from grkernel.runtime.storage import Storage
 from grkernel.runtime.streams import Event, Stream
 
 Parameters = ParamSpec("Parameters")

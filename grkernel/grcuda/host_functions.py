@@ -15,17 +15,17 @@ from grkernel.grcuda.shared_libraries import checked_path, function_address, lib
 from grkernel.nidl.parser import parse_host_signature
 from grkernel.nidl.signature import Signature
 from grkernel.nidl.types import SCALARS, Pointer, Scalar, Type
-from grkernel.runtime.addresses import Address, address_or_none
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.conversion import CTYPES_AGGREGATES, Misfit, checked_number
-from grkernel.runtime.dlpack import Exported
-from grkernel.runtime.elements import scalar_dtype
-from grkernel.runtime.foreign import adopt
+from grkernel.runtime.arrays.addresses import Address, address_or_none
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.conversion import CTYPES_AGGREGATES, Misfit, checked_number
+from grkernel.runtime.arrays.elements import scalar_dtype
+from grkernel.runtime.arrays.residence import Operand, resident
+from grkernel.runtime.interop.dlpack import Exported
+from grkernel.runtime.interop.foreign import adopt
+from grkernel.runtime.launches.pointers import alignment_of, checked_operand
+from grkernel.runtime.launches.staging import HostArgument, Staging
 from grkernel.runtime.pickling import reduced
 from grkernel.runtime.placement import current, inventory, refuse_while_recording
-from grkernel.runtime.pointers import alignment_of, checked_operand
-from grkernel.runtime.residence import Operand, resident
-from grkernel.runtime.staging import HostArgument, Staging
 from grkernel.runtime.wording import count, describe
 
 _STRING = Pointer(SCALARS["char"], "in")

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
-from grkernel.runtime.invocation import Invoker
-from grkernel.runtime.mirror import Mirror
-from grkernel.runtime.replaying import Replayer
-from grkernel.runtime.staging import Staging
-from grkernel.runtime.storage import Storage
-from grkernel.runtime.variables import Variables
+from grkernel.runtime.arrays.mirror import Mirror
+from grkernel.runtime.arrays.storage import Storage
+from grkernel.runtime.graphs.replaying import Replayer
+from grkernel.runtime.kernels.variables import Variables
+from grkernel.runtime.launches.invocation import Invoker
+from grkernel.runtime.launches.staging import Staging
 from grkernel.tracebacks import package_of
 
 _LIBRARIES = frozenset({"grkernel", "numpy", *sys.stdlib_module_names})

@@ -11,10 +11,10 @@ import numpy as np
 
 from grkernel.measuring.tables import size
 from grkernel.measuring.timing import benchmark
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.building import buildkernel
-from grkernel.runtime.graph import capture
-from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.graphs.graph import capture
+from grkernel.runtime.kernels.building import buildkernel
+from grkernel.runtime.kernels.kernel import Kernel
 from grkernel.runtime.placement import current, synchronize
 
 _SOURCE = """

@@ -12,10 +12,10 @@ import numpy as np
 
 from grkernel.errors import ArgumentError
 from grkernel.measuring.tables import Table, duration, show
-from grkernel.runtime.device import Device, Queue
-from grkernel.runtime.graph import Graph
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.launcher import Launcher
+from grkernel.runtime.contract.device import Device, Queue
+from grkernel.runtime.graphs.graph import Graph
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.launches.launcher import Launcher
 from grkernel.runtime.placement import current, refuse_while_recording
 from grkernel.runtime.wording import count, describe
 from grkernel.tracebacks import hiding_own_frames

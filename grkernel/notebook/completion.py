@@ -11,14 +11,14 @@ from IPython.core.completer import SimpleCompletion, context_matcher
 
 from grkernel.errors import GrKernelError
 from grkernel.nidl.types import Pointer
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.conversion import Misfit
-from grkernel.runtime.documentation import description_of
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.launcher import Launcher
-from grkernel.runtime.module import Module
-from grkernel.runtime.pointers import checked_operand
-from grkernel.runtime.routine import Routine
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.conversion import Misfit
+from grkernel.runtime.kernels.documentation import description_of
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.kernels.module import Module
+from grkernel.runtime.kernels.routine import Routine
+from grkernel.runtime.launches.launcher import Launcher
+from grkernel.runtime.launches.pointers import checked_operand
 
 _LONGEST_CALL = 1000
 _CURSOR = "__cursor__"

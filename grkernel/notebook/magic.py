@@ -11,12 +11,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from grkernel.compiler.text import COMMENT, LITERAL, cleaned
+from grkernel.compiler.preparing.text import COMMENT, LITERAL, cleaned
 from grkernel.errors import ArgumentError, SignatureError
-from grkernel.runtime.building import buildmodule
-from grkernel.runtime.documentation import short_name
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.module import Module
+from grkernel.runtime.kernels.building import buildmodule
+from grkernel.runtime.kernels.documentation import short_name
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.kernels.module import Module
 
 _EXAMPLE = "%%cuda --module m -DTILE=16"
 

@@ -1,1 +1,1 @@
-"""Arrays, kernels and launches, over any device that meets the contract in `device`."""
+"""Arrays, kernels and launches, over any device that meets the `contract`."""

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from grkernel.errors import GrKernelError
-from grkernel.runtime.documentation import description_of, short_name
-from grkernel.runtime.formatting import corners, format_values, size_text
+from grkernel.runtime.arrays.formatting import corners, format_values, size_text
+from grkernel.runtime.kernels.documentation import description_of, short_name
 from grkernel.runtime.wording import count
 
 if TYPE_CHECKING:
-    from grkernel.runtime.device import Device
-    from grkernel.runtime.region import Region
-    from grkernel.runtime.routine import Routine
+    from grkernel.runtime.arrays.region import Region
+    from grkernel.runtime.contract.device import Device
+    from grkernel.runtime.kernels.routine import Routine
 
 _EDGE = 5  # rows or columns at each end of a long axis
 _LEFT = "text-align:left"

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from grkernel.errors import UnsupportedError
 
-# Raise it when a pickled class moves, or changes what it pickles; earlier formats must still load.
-# 2: a kernel carries its name and signature, so that loading it compiles nothing.
-FORMAT = 2
+# Pickles name this module, so it must not move. Raise the number when a pickled class moves,
+# or changes what it pickles; earlier formats must still load.
+FORMAT = 3
+
+# For each format, the modules that earlier ones name, and where they went.
+_MOVED = {
+    3: {
+        "compiler.binary": "compiler.binaries.binary",
+        "runtime.configuration": "runtime.launches.configuration",
+        "runtime.launcher": "runtime.launches.launcher",
+        "runtime.routine": "runtime.kernels.routine",
+        "runtime.texture": "runtime.textures.texture",
+        "runtime.variables": "runtime.kernels.variables",
+    }
+}
 
 
 class _Format:
@@ -33,3 +47,6 @@ def require_format(number: int) -> None:
             f"this object was pickled in format {number}, and this grkernel reads formats 1 to "
             f"{FORMAT}; install the same version of grkernel on both sides"
         )
+    for later in range(number + 1, FORMAT + 1):
+        for old, new in _MOVED.get(later, {}).items():
+            sys.modules[f"grkernel.{old}"] = import_module(f"grkernel.{new}")

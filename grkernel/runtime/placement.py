@@ -15,12 +15,12 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from grkernel.errors import ArgumentError, DeviceError, UnsupportedError
-from grkernel.runtime.device import Device, Queue
+from grkernel.runtime.contract.device import Device, Queue
 from grkernel.runtime.locks import Lock, new_lock
 from grkernel.runtime.wording import describe
 
 if TYPE_CHECKING:
-    from grkernel.runtime.graph import Recorder
+    from grkernel.runtime.graphs.graph import Recorder
     from grkernel.runtime.properties import Properties
 
 VARIABLE = "GRKERNEL_DEVICE"

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from grkernel.runtime.attributes import ATTRIBUTES
-from grkernel.runtime.device import Device
+from grkernel.runtime.contract.device import Device
 
 _OTHERS: dict[str, Callable[[Device], str | int | None]] = {
     "deviceName": lambda device: device.description,

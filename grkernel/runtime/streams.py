@@ -6,7 +6,7 @@ import weakref
 from typing import Any, NoReturn
 
 from grkernel.errors import ArgumentError, UnsupportedError
-from grkernel.runtime.device import Marker
+from grkernel.runtime.contract.device import Marker
 from grkernel.runtime.placement import (
     DeviceHandle,
     Scope,

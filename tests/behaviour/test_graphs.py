@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import grkernel as cu
-from grkernel.runtime import drawing
+from grkernel.runtime.graphs import drawing
 from tests.cuda.kernels import SOURCE
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import grkernel as cu
-from grkernel.runtime import addresses
+from grkernel.runtime.arrays import addresses
 
 
 @pytest.fixture(scope="module")

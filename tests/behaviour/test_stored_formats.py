@@ -1,4 +1,4 @@
-"""What was stored by the first release still loads, and a format from the future is refused.
+"""What was stored in each format still loads, and a format from the future is refused.
 
 The files in `stored/` are never made again: a new format gets new files beside them.
 """
@@ -64,6 +64,20 @@ def test_stored_kernels_of_format_2_load():
         assert added_by(each) == 21
 
 
+def test_everything_stored_in_format_3_loads():
+    built, bound, template, launcher, covering, whole, typed, *others = stored("everything", 3)
+    for each in (built(1, 1), bound(1, 1), template(1, 1), launcher, whole.add(1, 1)):
+        assert added_by(each) == 21
+    assert repr(covering) == repr(module().add.over(1))
+    array, sampled, doubled, timing, size = others
+    typed(1, 1)(array, (2, 3), np.array((4,), [("n", "i4")])[()])
+    assert array.tolist() == [9]
+    assert sampled.numpy().tolist() == texture().numpy().tolist()
+    assert doubled(array).tolist() == [18]
+    assert timing.median == np.median(timing.samples)
+    assert repr(size) == repr(cu.chunk.size)
+
+
 def test_a_stored_module_loads_with_its_variables():
     assert added_by(stored("module").add(1, 1)) == 25  # `bias` was set to 5
 
@@ -98,7 +112,7 @@ def test_a_pickle_of_another_format_is_refused(monkeypatch, make):
 
 def test_a_cubin_of_another_format_is_refused(monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
-        patch.setattr("grkernel.compiler.saved.FORMAT", 99)
+        patch.setattr("grkernel.compiler.binaries.saved.FORMAT", 99)
         module().add.save(tmp_path / "add.cubin")
     with pytest.raises(cu.UnsupportedError, match=r"add\.cubin was saved in format 99"):
         cu.bindkernel(tmp_path / "add.cubin", "add")

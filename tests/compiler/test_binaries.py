@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from grkernel.compiler.binary import BinaryUnit
-from grkernel.compiler.containers import read_binary
+from grkernel.compiler.binaries.binary import BinaryUnit
+from grkernel.compiler.binaries.containers import read_binary
 from grkernel.compiler.source import SourceUnit
 from grkernel.errors import ArgumentError, CompileError, SignatureError
 from grkernel.nidl.parser import parse_parameters

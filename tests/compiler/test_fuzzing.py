@@ -9,8 +9,8 @@ import re
 
 import pytest
 
-from grkernel.compiler.binary import BinaryUnit
-from grkernel.compiler.containers import read_binary
+from grkernel.compiler.binaries.binary import BinaryUnit
+from grkernel.compiler.binaries.containers import read_binary
 from grkernel.errors import GrKernelError
 from grkernel.nidl.demangle import demangle
 from grkernel.nidl.parser import parse_parameters, parse_signature

@@ -2,7 +2,7 @@
 
 import pytest
 
-from grkernel.compiler.containers import read_binary
+from grkernel.compiler.binaries.containers import read_binary
 from grkernel.compiler.source import SourceUnit
 from grkernel.errors import CompileError
 from tests.compiler.common import CPU, STORE, stored_constant, value

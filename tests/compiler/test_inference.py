@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from grkernel.compiler import lookup
-from grkernel.compiler.binary import BinaryUnit
+from grkernel.compiler.binaries.binary import BinaryUnit
 from grkernel.compiler.source import SourceUnit
 from grkernel.errors import SignatureError
 from grkernel.nidl.parser import parse_signature

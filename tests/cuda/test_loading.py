@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import grkernel as cu
-from grkernel.compiler.containers import read_binary
+from grkernel.compiler.binaries.containers import read_binary
 from grkernel.compiler.image import Entry, Image
 from grkernel.devices.cuda.discovery import find_gpus
 from grkernel.nidl.signature import Signature

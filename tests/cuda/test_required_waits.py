@@ -8,7 +8,7 @@ import pytest
 from cuda.bindings import driver
 
 import grkernel as cu
-from grkernel.runtime.device import Marker
+from grkernel.runtime.contract.device import Marker
 from tests.cuda import other_library
 from tests.cuda.child import output_of
 from tests.cuda.other_library import Tensor, checked

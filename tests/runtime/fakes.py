@@ -8,10 +8,10 @@ import numpy as np
 from grkernel.compiler.image import Entry, Image
 from grkernel.nidl.signature import Parameter, Signature
 from grkernel.nidl.types import SCALARS, Pointer
-from grkernel.runtime.device import Device, Function, Limits, LoadedModule, Memory
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.routine import Routine
-from grkernel.runtime.variables import Variables
+from grkernel.runtime.contract.device import Device, Function, Limits, LoadedModule, Memory
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.kernels.routine import Routine
+from grkernel.runtime.kernels.variables import Variables
 
 
 class CountingMemory(Memory):

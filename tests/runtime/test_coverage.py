@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grkernel as cu
-from grkernel.runtime.configuration import Coverage
+from grkernel.runtime.launches.configuration import Coverage
 from tests.runtime.fakes import CountingDevice
 
 DEVICE = CountingDevice()

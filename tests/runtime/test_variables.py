@@ -6,7 +6,7 @@ import pytest
 
 import grkernel as cu
 from grkernel.compiler.image import Image, Variable
-from grkernel.runtime.variables import Variables, VariablesInUse
+from grkernel.runtime.kernels.variables import Variables, VariablesInUse
 from tests.runtime.fakes import CountingDevice
 
 

@@ -5,7 +5,7 @@ import functools
 import re
 import struct
 
-from grkernel.compiler.containers import read_binary
+from grkernel.compiler.binaries.containers import read_binary
 from grkernel.errors import CompileError
 from tests.simulator.status import Refusal, Status, require
 

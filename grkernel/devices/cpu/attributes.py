@@ -7,8 +7,8 @@ from pathlib import Path
 
 from grkernel.devices.cpu.system import system_field
 from grkernel.runtime.attributes import ATTRIBUTES
-from grkernel.runtime.device import RESIDENT_BLOCKS, RESIDENT_THREADS, Device
-from grkernel.runtime.texture_contract import _LARGEST_FOR_GATHER, CUBE_FACES, GEOMETRIES
+from grkernel.runtime.contract.device import RESIDENT_BLOCKS, RESIDENT_THREADS, Device
+from grkernel.runtime.contract.textures import _LARGEST_FOR_GATHER, CUBE_FACES, GEOMETRIES
 
 _MAX_BLOCKS_PER_MULTIPROCESSOR, _CLUSTER_LAUNCH = 106, 120  # newer than grCUDA's names
 _SIDES = {"x": "Width", "y": "Height", "z": "Depth", "layer": "Layers"}

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from grkernel.errors import UnsupportedError
-from grkernel.runtime.blas_contract import ARRAYS, FACTORS, LETTERS, OPS, PARAMETERS, Blas
-from grkernel.runtime.conversion import Array
-from grkernel.runtime.device import Code, Prepare
-from grkernel.runtime.elements import DType
-from grkernel.runtime.layout import Layout
+from grkernel.runtime.arrays.conversion import Array
+from grkernel.runtime.arrays.elements import DType
+from grkernel.runtime.arrays.layout import Layout
+from grkernel.runtime.contract.blas import ARRAYS, FACTORS, LETTERS, OPS, PARAMETERS, Blas
+from grkernel.runtime.contract.device import Code, Prepare
 
 _COLUMN_MAJOR, _NO_TRANSPOSE = 102, 111  # CBLAS's; its other two ops follow in cuBLAS's order
 # The wheels of NumPy 2 and of NumPy 1, MKL with wide integers, and any other build.

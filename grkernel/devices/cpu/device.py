@@ -13,11 +13,11 @@ from grkernel.devices.cpu.heap import Heap, HostMemory
 from grkernel.devices.cpu.system import absent_bytes, available_bytes, system_field
 from grkernel.devices.cpu.textures import CpuTexture
 from grkernel.errors import ArgumentError, UnsupportedError
-from grkernel.runtime.device import Bytes, Device, Function, Limits, LoadedModule, Memory
-from grkernel.runtime.texture_contract import TextureFormat, TextureMemory
+from grkernel.runtime.contract.device import Bytes, Device, Function, Limits, LoadedModule, Memory
+from grkernel.runtime.contract.textures import TextureFormat, TextureMemory
 
 if TYPE_CHECKING:
-    from grkernel.runtime.blas_contract import Blas
+    from grkernel.runtime.contract.blas import Blas
 
 _DLPACK_CPU = 1
 _MOST_MULTIPROCESSORS = 32  # Filled with blocks, these are as many as a cooperative launch takes.

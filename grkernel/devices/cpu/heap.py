@@ -7,7 +7,7 @@ import numpy.typing as npt
 
 from grkernel.devices.cpu.device_malloc import DeviceMalloc
 from grkernel.errors import DeviceError
-from grkernel.runtime.device import Bytes, Memory
+from grkernel.runtime.contract.device import Bytes, Memory
 
 ALIGNMENT = 256
 

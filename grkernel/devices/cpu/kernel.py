@@ -20,8 +20,8 @@ from grkernel.devices.cpu.variant import PointerParameter, Site, Translation, Va
 from grkernel.errors import LaunchError
 from grkernel.nidl.signature import Signature
 from grkernel.nidl.types import Pointer
-from grkernel.runtime.checking import current_level
-from grkernel.runtime.device import Dim3, Function, Launch
+from grkernel.runtime.contract.device import Dim3, Function, Launch
+from grkernel.runtime.launches.checking import current_level
 
 if TYPE_CHECKING:
     from grkernel.devices.cpu.program import Program

@@ -9,7 +9,7 @@ from grkernel.devices.cuda.launch import clear_junk
 from grkernel.devices.cuda.memory import CudaMemory
 from grkernel.devices.cuda.queues import stream_of, timed
 from grkernel.devices.cuda.scheduler import Scheduler
-from grkernel.runtime.device import CallStep, Queue, Span
+from grkernel.runtime.contract.device import CallStep, Queue, Span
 
 
 def submit(scheduler: Scheduler, step: CallStep, queue: Queue | None) -> None:

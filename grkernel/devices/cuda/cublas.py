@@ -15,11 +15,11 @@ from grkernel.devices.cuda.context import Context
 from grkernel.devices.cuda.cublas_library import CONSTANTS, STATUSES
 from grkernel.devices.cuda.driver import cuda
 from grkernel.errors import DeviceError
-from grkernel.runtime.blas_contract import LETTERS, PARAMETERS, Blas
-from grkernel.runtime.conversion import Array
-from grkernel.runtime.device import Code, Prepare
-from grkernel.runtime.elements import DType
-from grkernel.runtime.layout import Layout
+from grkernel.runtime.arrays.conversion import Array
+from grkernel.runtime.arrays.elements import DType
+from grkernel.runtime.arrays.layout import Layout
+from grkernel.runtime.contract.blas import LETTERS, PARAMETERS, Blas
+from grkernel.runtime.contract.device import Code, Prepare
 
 _BFLOAT16_SINCE = 80
 _AS_IT_IS, _TRANSPOSED = CONSTANTS["CUBLAS_OP_N"], CONSTANTS["CUBLAS_OP_T"]

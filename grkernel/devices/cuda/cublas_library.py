@@ -9,7 +9,7 @@ from ctypes import c_int, c_int64, c_longlong, c_void_p
 from functools import cache
 
 from grkernel.errors import UnsupportedError
-from grkernel.runtime.blas_contract import ARRAYS, FACTORS, LETTERS, PARAMETERS
+from grkernel.runtime.contract.blas import ARRAYS, FACTORS, LETTERS, PARAMETERS
 
 CONSTANTS = {
     "CUBLAS_OP_N": 0,

@@ -17,7 +17,7 @@ from grkernel.devices.cuda.module import CudaModule
 from grkernel.devices.cuda.queues import CudaQueue, DefaultQueue
 from grkernel.devices.cuda.scheduler import LEGACY_STREAM, Scheduler
 from grkernel.devices.cuda.texture import CudaTexture
-from grkernel.runtime.device import (
+from grkernel.runtime.contract.device import (
     Bytes,
     CallStep,
     Device,
@@ -27,11 +27,11 @@ from grkernel.runtime.device import (
     Replay,
     Span,
 )
+from grkernel.runtime.contract.textures import TextureFormat, TextureMemory
 from grkernel.runtime.placement import launch_gate
-from grkernel.runtime.texture_contract import TextureFormat, TextureMemory
 
 if TYPE_CHECKING:
-    from grkernel.runtime.blas_contract import Blas
+    from grkernel.runtime.contract.blas import Blas
 
 _DLPACK_CUDA = 2
 

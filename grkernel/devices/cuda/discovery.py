@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from grkernel.devices.cuda import forking, versions
 from grkernel.errors import DeviceError
-from grkernel.runtime.device import Device
+from grkernel.runtime.contract.device import Device
 
 _LIBRARY = "libcuda.so.1"
 _NO_DEVICE = 100

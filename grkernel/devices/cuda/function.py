@@ -16,9 +16,9 @@ from grkernel.devices.cuda.scheduler import Scheduler
 from grkernel.devices.cuda.usage import Access
 from grkernel.errors import DeviceError, SignatureError, UnsupportedError
 from grkernel.nidl.types import Pointer
-from grkernel.runtime.configuration import Configuration
-from grkernel.runtime.device import LEAST_ADDRESS, Dim3, Function, Launch, Memory, Queue
-from grkernel.runtime.reach import is_wide_integer, may_print, reaches_beyond_arguments
+from grkernel.runtime.contract.device import LEAST_ADDRESS, Dim3, Function, Launch, Memory, Queue
+from grkernel.runtime.kernels.reach import is_wide_integer, may_print, reaches_beyond_arguments
+from grkernel.runtime.launches.configuration import Configuration
 
 _Attribute = cuda.CUfunction_attribute
 _PORTABLE_CLUSTER = 8

@@ -20,7 +20,15 @@ from grkernel.devices.cuda.queues import stream_of, timed
 from grkernel.devices.cuda.scheduler import Scheduler
 from grkernel.devices.cuda.stream import Stream
 from grkernel.devices.cuda.usage import Access
-from grkernel.runtime.device import CallStep, CopyStep, Edges, LaunchStep, Queue, Replay, Step
+from grkernel.runtime.contract.device import (
+    CallStep,
+    CopyStep,
+    Edges,
+    LaunchStep,
+    Queue,
+    Replay,
+    Step,
+)
 
 
 class CudaGraph(Replay):

@@ -17,8 +17,8 @@ from grkernel.devices.cuda.stream import Stream
 from grkernel.devices.cuda.usage import Access
 from grkernel.devices.cuda.versions import OLDEST_DRIVER
 from grkernel.errors import GrKernelError, LaunchError
-from grkernel.runtime.configuration import Configuration
-from grkernel.runtime.device import Memory, RepeatableLaunch
+from grkernel.runtime.contract.device import Memory, RepeatableLaunch
+from grkernel.runtime.launches.configuration import Configuration
 
 if TYPE_CHECKING:
     from grkernel.devices.cuda.function import CudaFunction

@@ -11,7 +11,7 @@ from grkernel.devices.cuda.pinned import SLOT_BYTES
 from grkernel.devices.cuda.queues import stream_of, timed
 from grkernel.devices.cuda.stream import Stream
 from grkernel.devices.cuda.usage import Access, Usage
-from grkernel.runtime.device import Bytes, Memory, Queue
+from grkernel.runtime.contract.device import Bytes, Memory, Queue
 
 if TYPE_CHECKING:
     from grkernel.devices.cuda.allocator import Allocator

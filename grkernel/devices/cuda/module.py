@@ -13,7 +13,7 @@ from grkernel.devices.cuda.loading import load_image
 from grkernel.devices.cuda.memory import CudaMemory
 from grkernel.devices.cuda.usage import Needs
 from grkernel.errors import DeviceError, SignatureError
-from grkernel.runtime.device import Function, LoadedModule, Memory
+from grkernel.runtime.contract.device import Function, LoadedModule, Memory
 
 
 class CudaModule(LoadedModule):

@@ -12,7 +12,7 @@ from grkernel.devices.cuda.driver import cuda
 from grkernel.devices.cuda.scheduler import Scheduler
 from grkernel.devices.cuda.stream import Stream
 from grkernel.errors import DeviceError
-from grkernel.runtime.device import Marker, Queue
+from grkernel.runtime.contract.device import Marker, Queue
 
 
 class CudaMarker(Marker):

@@ -13,7 +13,7 @@ from itertools import groupby
 from grkernel.devices.cuda import calls
 from grkernel.devices.cuda.graph import CudaGraph
 from grkernel.devices.cuda.scheduler import Scheduler
-from grkernel.runtime.device import CallStep, Edges, Queue, Replay, Step
+from grkernel.runtime.contract.device import CallStep, Edges, Queue, Replay, Step
 
 
 class CudaReplay(Replay):

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 
-from grkernel.runtime.building import buildkernel
-from grkernel.runtime.elements import DType
-from grkernel.runtime.kernel import Kernel
+from grkernel.runtime.arrays.elements import DType
+from grkernel.runtime.kernels.building import buildkernel
+from grkernel.runtime.kernels.kernel import Kernel
 
 _TYPES = {
     "bool": "bool",

@@ -13,8 +13,8 @@ from grkernel.fusion.operations.elementwise import operand, typed, unsupported
 from grkernel.fusion.operations.table import implements
 from grkernel.fusion.tracing import plain
 from grkernel.fusion.views import broadcast, following, viewed
-from grkernel.runtime.allocation import checked_shape
-from grkernel.runtime.axes import BadValueError, integer
+from grkernel.runtime.arrays.allocation import checked_shape
+from grkernel.runtime.arrays.axes import BadValueError, integer
 
 
 def grid(shape: tuple[int, ...], axis: int) -> LazyArray:

@@ -20,9 +20,9 @@ from grkernel.fusion.operations.expressions import COMPARISONS, NAMES, expressio
 from grkernel.fusion.operations.table import implements
 from grkernel.fusion.tracing import example_of, plain
 from grkernel.fusion.views import broadcast
-from grkernel.runtime.axes import BadValueError, integer
-from grkernel.runtime.elements import DType, kind_of
-from grkernel.runtime.layout import Shape
+from grkernel.runtime.arrays.axes import BadValueError, integer
+from grkernel.runtime.arrays.elements import DType, kind_of
+from grkernel.runtime.arrays.layout import Shape
 
 BOOL = np.dtype(bool)
 _WHERE = Map("where", "{0} ? {1} : {2}")

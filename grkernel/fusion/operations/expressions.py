@@ -11,7 +11,7 @@ from string import Template
 
 from grkernel.fusion.codegen.library import type_name
 from grkernel.fusion.graph import Map
-from grkernel.runtime.elements import DType
+from grkernel.runtime.arrays.elements import DType
 
 _COMPARISONS = {
     "equal": "==",

@@ -14,8 +14,8 @@ from grkernel.fusion.operations.creation import full
 from grkernel.fusion.operations.elementwise import common_type, unsupported
 from grkernel.fusion.operations.rearranging import broadcast_to, expand_dims
 from grkernel.fusion.operations.table import implements
-from grkernel.runtime.axes import BadValueError, checked_axis, integer, integers
-from grkernel.runtime.layout import Shape
+from grkernel.runtime.arrays.axes import BadValueError, checked_axis, integer, integers
+from grkernel.runtime.arrays.layout import Shape
 
 _PADDING_MODES = ("constant", "edge", "wrap", "reflect", "symmetric")
 

@@ -18,7 +18,7 @@ from grkernel.fusion.operations.joining import pad
 from grkernel.fusion.operations.rearranging import windows
 from grkernel.fusion.operations.reductions import folded
 from grkernel.fusion.operations.table import implements
-from grkernel.runtime.axes import BadValueError
+from grkernel.runtime.arrays.axes import BadValueError
 from grkernel.runtime.placement import current
 
 LEAST_FOR_BLAS = 1 << 18  # multiplications

@@ -14,9 +14,15 @@ from grkernel.fusion.operations.elementwise import common_shape
 from grkernel.fusion.operations.table import implements
 from grkernel.fusion.tracing import plain
 from grkernel.fusion.views import broadcast, following, viewed
-from grkernel.runtime.allocation import checked_shape
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.axes import BadValueError, checked_axes, checked_axis, integer, integers
+from grkernel.runtime.arrays.allocation import checked_shape
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.axes import (
+    BadValueError,
+    checked_axes,
+    checked_axis,
+    integer,
+    integers,
+)
 
 # NumPy's own code for these uses only attributes, indexing and the functions below.
 _ATTRIBUTES: list[Any] = [np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj]

@@ -18,8 +18,8 @@ from grkernel.fusion.operations.elementwise import BOOL, operand, typed, unsuppo
 from grkernel.fusion.operations.expressions import expression
 from grkernel.fusion.operations.rearranging import broadcast_to, diagonal, expand_dims
 from grkernel.fusion.operations.table import implements
-from grkernel.runtime.axes import BadValueError, checked_axes, checked_axis
-from grkernel.runtime.elements import DType, kind_of
+from grkernel.runtime.arrays.axes import BadValueError, checked_axes, checked_axis
+from grkernel.runtime.arrays.elements import DType, kind_of
 
 _DOUBLE = np.dtype(np.float64)
 _NAMES = {

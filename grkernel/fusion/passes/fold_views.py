@@ -33,7 +33,7 @@ from grkernel.fusion.nest import (
 )
 from grkernel.fusion.passes.form_groups import Grouping
 from grkernel.fusion.uses import Group, Use, operand_uses
-from grkernel.runtime.layout import Order
+from grkernel.runtime.arrays.layout import Order
 
 _SELECT = Map("concatenate", "{0} ? {1} : {2}")
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from grkernel.fusion.graph import Call, Concatenate, Input, Map, Node, Reduce, Reshape, Result, View
 from grkernel.fusion.uses import Group, Output, Use, operand_uses, reduced_by, shifted
-from grkernel.runtime.layout import Shape
+from grkernel.runtime.arrays.layout import Shape
 
 # Costs count plain operations; `exp` and its like count as several.
 MOST_IN_KERNEL = 512  # The time to build a kernel grows faster than its size,

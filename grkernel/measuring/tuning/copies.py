@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from grkernel.errors import UnsupportedError
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.conversion import Array
-from grkernel.runtime.creation import array
-from grkernel.runtime.dlpack import Exported
-from grkernel.runtime.elements import Element, element_of
-from grkernel.runtime.foreign import imported, to_host
-from grkernel.runtime.invocation import Invoker
-from grkernel.runtime.layout import Layout, Order
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.conversion import Array
+from grkernel.runtime.arrays.creation import array
+from grkernel.runtime.arrays.elements import Element, element_of
+from grkernel.runtime.arrays.layout import Layout, Order
+from grkernel.runtime.arrays.region import Region, bytes_of
+from grkernel.runtime.arrays.storage import Storage, escaped_storages
+from grkernel.runtime.interop.dlpack import Exported
+from grkernel.runtime.interop.foreign import imported, to_host
+from grkernel.runtime.kernels.reach import may_point_to_addresses
+from grkernel.runtime.launches.invocation import Invoker
 from grkernel.runtime.placement import current
-from grkernel.runtime.reach import may_point_to_addresses
-from grkernel.runtime.region import Region, bytes_of
-from grkernel.runtime.storage import Storage, escaped_storages
-from grkernel.runtime.texture_arguments import Surface
+from grkernel.runtime.textures.arguments import Surface
 
 _ALIGNMENT = 256
 

@@ -16,11 +16,11 @@ from multiprocessing.connection import Connection, Pipe
 from grkernel.compiler.warn import warn
 from grkernel.errors import DeviceError, GrKernelError, KernelFault
 from grkernel.measuring.tuning.copies import Copies, Plan
-from grkernel.runtime.checking import overdue
-from grkernel.runtime.configuration import Configuration
-from grkernel.runtime.launcher import make_launcher
+from grkernel.runtime.kernels.routine import Routine
+from grkernel.runtime.launches.checking import overdue
+from grkernel.runtime.launches.configuration import Configuration
+from grkernel.runtime.launches.launcher import make_launcher
 from grkernel.runtime.placement import VARIABLE, current
-from grkernel.runtime.routine import Routine
 
 # Not `multiprocessing`'s own start, which would run the user's script again.
 _START = f"""

@@ -11,11 +11,11 @@ import numpy as np
 
 from grkernel.errors import ArgumentError
 from grkernel.measuring.tuning.copies import Copies
-from grkernel.runtime.array import DeviceArray
-from grkernel.runtime.conversion import Array
-from grkernel.runtime.elements import is_bfloat16, kind_of
-from grkernel.runtime.foreign import to_host
-from grkernel.runtime.invocation import Invoker
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.conversion import Array
+from grkernel.runtime.arrays.elements import is_bfloat16, kind_of
+from grkernel.runtime.interop.foreign import to_host
+from grkernel.runtime.launches.invocation import Invoker
 from grkernel.runtime.wording import describe
 
 # By the bytes of a real number. They allow for a long sum that is taken in another order.

@@ -10,9 +10,9 @@ from grkernel.errors import LaunchError
 from grkernel.measuring.tables import Table, duration
 from grkernel.measuring.timing import Timing
 from grkernel.measuring.tuning.space import Candidate
-from grkernel.runtime.device import Dim3
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.launcher import Launcher
+from grkernel.runtime.contract.device import Dim3
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.launches.launcher import Launcher
 from grkernel.runtime.wording import count
 from grkernel.tracebacks import hiding_own_frames
 

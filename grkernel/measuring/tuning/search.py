@@ -18,12 +18,12 @@ from grkernel.measuring.tuning.progress import Progress
 from grkernel.measuring.tuning.result import Shapes, Tuned, brief, median_of, shapes_of
 from grkernel.measuring.tuning.space import Candidate, Choice, Space
 from grkernel.measuring.tuning.trials import Bench, Subject, Trial
-from grkernel.runtime.building import Path
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.launcher import Launcher
-from grkernel.runtime.module import Module
+from grkernel.runtime.kernels.building import Path
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.kernels.module import Module
+from grkernel.runtime.kernels.variables import Variables
+from grkernel.runtime.launches.launcher import Launcher
 from grkernel.runtime.placement import current, refuse_while_recording
-from grkernel.runtime.variables import Variables
 from grkernel.tracebacks import hiding_own_frames
 
 _FINALISTS, _FINAL_ROUNDS = 3, 3

@@ -18,14 +18,14 @@ from grkernel.measuring.tuning.isolation import Guard
 from grkernel.measuring.tuning.judging import Judge
 from grkernel.measuring.tuning.space import Candidate
 from grkernel.nidl.signature import Signature
-from grkernel.runtime.checking import check, current_level, time_limit
-from grkernel.runtime.invocation import Invoker
-from grkernel.runtime.launcher import Launcher, make_launcher
-from grkernel.runtime.naming import read_name
+from grkernel.runtime.kernels.naming import read_name
+from grkernel.runtime.kernels.routine import Routine
+from grkernel.runtime.kernels.variables import Variables
+from grkernel.runtime.launches.checking import check, current_level, time_limit
+from grkernel.runtime.launches.invocation import Invoker
+from grkernel.runtime.launches.launcher import Launcher, make_launcher
 from grkernel.runtime.placement import current
-from grkernel.runtime.routine import Routine
 from grkernel.runtime.streams import Stream
-from grkernel.runtime.variables import Variables
 
 _MOST_SAMPLES = 200
 

@@ -14,7 +14,7 @@ from grkernel.devices.cpu.executor.job import MAX_RESIDENT_BLOCKS, Job, core_cou
 from grkernel.devices.cpu.executor.stall import Stall, all_stuck
 from grkernel.devices.cpu.workspace import Header
 from grkernel.errors import GrKernelError
-from grkernel.runtime.checking import overdue, time_limit
+from grkernel.runtime.launches.checking import overdue, time_limit
 
 if TYPE_CHECKING:
     from grkernel.devices.cpu.checker.reports import Checker

@@ -14,7 +14,7 @@ from grkernel.devices.cpu.ptx.syntax import (
     Statement,
     only_instructions,
 )
-from grkernel.runtime.device import Dim3
+from grkernel.runtime.contract.device import Dim3
 
 _NARROWEST = 8
 

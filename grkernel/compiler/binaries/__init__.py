@@ -1,0 +1,1 @@
+"""Compiled code: reading cubins, fatbins and PTX, and writing cubins."""

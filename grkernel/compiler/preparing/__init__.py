@@ -1,0 +1,1 @@
+"""What is learned from a source's text, and taken out of it, before NVRTC sees it."""

@@ -1,0 +1,54 @@
+"""Kernels that launch kernels or call the CUDA runtime are refused one by one.
+
+The function that does so is compiled with a mark for a body. The PTX shows which kernels reach it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from grkernel.compiler.binaries.ptx import definitions
+from grkernel.compiler.installation import header_folders
+
+_MARK = "needs the device runtime: "
+_RUNTIME_HEADERS = ("cuda_runtime_api.h", "cuda_device_runtime_api.h", "cuda_runtime.h")
+
+
+@cache
+def _runtime_functions() -> frozenset[str]:
+    paths = (Path(folder, name) for folder in header_folders() for name in _RUNTIME_HEADERS)
+    text = " ".join(path.read_text("latin-1") for path in paths if path.exists())
+    return frozenset(re.findall(r"\b(cuda[A-Z]\w+)\s*\(", text))
+
+
+def is_refused(problem: str) -> bool:
+    """Whether an error is that of a launch, or of a call that NVIDIA's headers know."""
+    unknown = re.match(r'identifier "(cuda[A-Z]\w+)" is undefined', problem)
+    return unknown[1] in _runtime_functions() if unknown else "device-side kernel launch" in problem
+
+
+def marked_body(number: int) -> str:
+    return f'{{ asm volatile("// {_MARK}{number}"); __trap(); __builtin_unreachable(); }}'
+
+
+def refused_functions(ptx: str, reasons: Sequence[str]) -> dict[str, str]:
+    """By symbol, why each cannot run. A table of functions counts as a caller of them all."""
+    if not reasons:
+        return {}
+    found: dict[str, str] = {}
+    callers: dict[str, set[str]] = {}
+    for symbol, body in definitions(ptx).items():
+        if mark := re.search(rf"// {_MARK}(\d+)", body):
+            found[symbol] = reasons[int(mark[1])]
+        for name in re.findall(r"[\w$]+", body):
+            callers.setdefault(name, set()).add(symbol)
+    waiting = list(found)
+    while waiting:
+        callee = waiting.pop()
+        fresh = callers.get(callee, set()) - found.keys()
+        found |= dict.fromkeys(fresh, found[callee])
+        waiting += fresh
+    return found

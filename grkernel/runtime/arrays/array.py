@@ -1,0 +1,531 @@
+"""`DeviceArray`: an N-dimensional array that kernels and the host can both use."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from grkernel.errors import ArgumentError, GrKernelError, UnsupportedError
+from grkernel.runtime.arrays import shortcuts
+from grkernel.runtime.arrays.allocation import allocate, checked_order, split_shape_and_order
+from grkernel.runtime.arrays.arithmetic import Arithmetic, is_tracing
+from grkernel.runtime.arrays.axes import new_shape, permutation
+from grkernel.runtime.arrays.conversion import Array, Misfit, checked_number, checked_values
+from grkernel.runtime.arrays.elements import DType, Element, element_type
+from grkernel.runtime.arrays.formatting import format_values
+from grkernel.runtime.arrays.layout import Order, Shape
+from grkernel.runtime.arrays.region import Region
+from grkernel.runtime.arrays.shortcuts import CLOSED
+from grkernel.runtime.interop.foreign import to_host
+from grkernel.runtime.placement import (
+    DeviceHandle,
+    current,
+    current_queue,
+    recorder,
+    refuse_while_recording,
+)
+from grkernel.tracebacks import hide_own_frames
+
+_ITERATION_BYTES = 64 << 10
+_ROWS_KEPT = 256
+# Writing through a shortcut dirties the whole array, so a loop first earns it by writing this part.
+_SHARE_WRITTEN_FIRST = 16
+_SMALL_NUMPY_NUMBERS = frozenset({np.float32, np.float16, np.int32, np.int64, np.uint8, np.uint32})
+_OPERANDS = (Arithmetic, np.ndarray, np.number, np.bool_, int, float, complex, list, tuple)
+
+
+class DeviceArray(Arithmetic):
+    """`DeviceArray(type, *shape, order="C")`: a zeroed array on the current device.
+
+    `DeviceArray("int", 100)`, `DeviceArray("float", 28, 28, "F")`, `DeviceArray(np.half, (3, 4))`.
+    Index it like a NumPy array and pass it to kernels; data moves when it has to.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_by_integer",
+        "_by_tuple",
+        "_dense_type",
+        "_is_view",
+        "_launch_key",
+        "_nbytes",
+        "_offset",
+        "_region",
+        "_slow_writes",
+        "_storage",
+        "_writer",
+        "_writer_checks",
+    )
+    __module__ = "grkernel"
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) == 1 and not keywords and cls is DeviceArray:
+            from grkernel.runtime.arrays.constructors import ArrayConstructor
+
+            return ArrayConstructor(arguments[0])
+        return object.__new__(cls)
+
+    def __init__(self, dtype: Any, *shape: Any, order: str | None = None) -> None:
+        try:
+            element = element_type(dtype, "DeviceArray")
+            extents, memory_order = split_shape_and_order(shape, order, "DeviceArray")
+            self._attach(allocate(current(), element, extents, memory_order), is_view=False)
+        except GrKernelError as error:
+            hide_own_frames(error)
+            raise
+
+    @staticmethod
+    def map(dtype: Any, *data: Any) -> Any:
+        """`data` as an array of `dtype`, copied unless it is one. Without it, such a function."""
+        from grkernel.runtime.arrays.constructors import mapped
+
+        return mapped(dtype, *data)
+
+    @classmethod
+    def _over(cls, region: Region, *, is_view: bool) -> DeviceArray:
+        array = object.__new__(DeviceArray)
+        array._attach(region, is_view=is_view)
+        return array
+
+    def _attach(self, region: Region, *, is_view: bool) -> None:
+        self._region = region
+        self._is_view = is_view
+        # A launch reads these five and nothing else.
+        self._storage, element, layout, order = region
+        self._dense_type = element.name if layout.is_dense(order) else None
+        self._offset = layout.offset
+        self._nbytes = layout.nbytes
+        self._launch_key = ""
+        self._drop_shortcuts()
+
+    def _make_launch_key(self) -> str:
+        """Equal for views of the same elements. A string, because that keeps its hash."""
+        self._launch_key = (
+            f"{self._storage.serial} {self._offset} {self._nbytes} {self._dense_type}"
+        )
+        return self._launch_key
+
+    def _drop_shortcuts(self) -> None:
+        self._by_integer = self._by_tuple = self._writer = CLOSED
+        self._writer_checks = False
+        self._slow_writes = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self._region.layout.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._region.element.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._region.layout.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._nbytes
+
+    @property
+    def order(self) -> Order:
+        """The order in which kernels see the elements: C or F."""
+        return self._region.order
+
+    @property
+    def device(self) -> DeviceHandle:
+        """Where the data is now. It moves when a launch on another device uses it."""
+        return DeviceHandle(self._storage.device)
+
+    @property
+    def isMemoryFreed(self) -> bool:
+        return self._storage.is_freed
+
+    @property
+    def pointer(self) -> int:
+        """The device address of the first element, valid while the array lives.
+
+        The array then stays on its device, and each host access goes to that device.
+        """
+        with self._storage.lock:
+            address = self._storage.escape() + self._offset
+        if recorder() is None:
+            self._storage.device.synchronize()  # Whoever gets it may use it on any stream.
+        return address
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._storage.device.dlpack_device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        from grkernel.runtime.interop.sharing import export_capsule
+
+        return export_capsule(self, stream, max_version, dl_device, copy)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from grkernel.runtime.interop.sharing import array_interface
+
+        return array_interface(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentError("a 0-dimensional DeviceArray has no length; read it with a[()]")
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        try:
+            if type(key) is int:
+                return self._by_integer[key]
+            if type(key) is not slice:
+                return self._by_tuple[key]
+        except Exception:
+            pass  # The long way gives the result, or the right error.
+        try:
+            return self._get(key)
+        except (GrKernelError, IndexError) as error:
+            hide_own_frames(error)
+            raise
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        try:
+            # Literals and two plain comparisons are what the interpreter runs fastest.
+            if (
+                self._writer_checks
+                or (type(value) is float and value < 3e38 and value > -3e38)
+                or (type(value) is int and value.bit_length() < 128)
+                or type(value) in _SMALL_NUMPY_NUMBERS
+                or (type(value) is np.float64 and -3e38 < value < 3e38)
+            ):
+                self._writer[key] = value
+                return
+        except Exception:
+            pass
+        try:
+            self._set(key, value)
+        except (GrKernelError, IndexError) as error:
+            hide_own_frames(error)
+            raise
+
+    def __delitem__(self, key: Any) -> None:
+        raise ArgumentError("a DeviceArray has a fixed size: its elements cannot be deleted")
+
+    def _select(self, key: Any) -> tuple[Region, bool]:
+        region = self._region
+        _ = self._storage.memory  # It raises if the array has been freed.
+        if isinstance(key, str) and self.dtype.names:
+            return region.field(key), False
+        layout, is_element = region.layout.select(key)
+        return region.at(layout), is_element
+
+    def _get(self, key: Any) -> Any:
+        region, is_element = self._select(key)
+        storage = self._storage
+        if not is_element:
+            view = DeviceArray._over(region, is_view=True)
+            if type(key) is int:
+                self._keep_row(key, view)
+            return view
+        with storage.lock:
+            item = region.element.to_python(region.peek()[()])
+            if self._by_tuple is CLOSED and self.dtype.names is None:
+                self._open_for_reading()
+        return item
+
+    def _keep_row(self, index: int, row: DeviceArray) -> None:
+        """`a[i][j]` in a loop then finds the same row again, with its shortcuts."""
+        if self._by_integer is CLOSED or len(self._by_integer) >= _ROWS_KEPT:
+            with self._storage.lock:
+                self._storage.add_shortcut(self)
+                self._by_integer = {index: row}
+        elif type(rows := self._by_integer) is dict:
+            rows[index] = row
+
+    def _open_for_reading(self) -> None:
+        if self._storage.is_on_host(*self._region.layout.span()):
+            by_integer, self._by_tuple = shortcuts.readers(self._region.peek())
+            if self.ndim == 1:
+                self._by_integer = by_integer
+            self._storage.add_shortcut(self)
+
+    def _set(self, key: Any, value: Any) -> None:
+        region, is_element = self._select(key)
+        if isinstance(value, DeviceArray):
+            if value._region == region or _copy_directly(region, value):
+                return  # The first is how `a[key] += x` ends.
+            if value.dtype == region.element.dtype and _copy_by_kernel(region, value):
+                return
+        elif isinstance(value, Arithmetic):
+            Arithmetic._load_engine().store(DeviceArray._over(region, is_view=True), value)
+            return
+        try:
+            if (capture := recorder()) is not None:
+                capture.add_store(DeviceArray._over(region, is_view=True), value)
+                return
+            if is_element and self.dtype.names is None and type(value) in (int, float):
+                values = np.array(checked_number(value, self.dtype), self.dtype)
+            else:
+                values = checked_values(host_values(value), region.element)
+            region.fill(values)
+        except Misfit as misfit:
+            raise ArgumentError(f"cannot store into a DeviceArray: {misfit}") from None
+        if is_element and self._writer is CLOSED and self.dtype.names is None:
+            self._slow_writes += 1
+            self._open_for_writing()
+
+    def _open_for_writing(self) -> None:
+        storage, element, layout, _ = self._region
+        start, stop = layout.span()
+        with storage.lock:
+            is_earned = self._slow_writes * _SHARE_WRITTEN_FIRST * layout.itemsize >= stop - start
+            if storage.memory.host is not None or (is_earned and storage.is_on_host(start, stop)):
+                values = layout.over(storage.edit(start, stop), element.dtype)
+                storage.commit(start, stop)
+                storage.add_shortcut(self)
+                self._writer, self._writer_checks = shortcuts.writer(values)
+
+    def __iter__(self) -> Iterator[Any]:
+        indices = range(len(self))
+        _ = self._storage.memory
+        if self._storage.escaped and self.ndim == 1:
+            return self._iterate_in_batches()
+        return map(self.__getitem__, indices)
+
+    def _iterate_in_batches(self) -> Iterator[Any]:
+        """Each element read of an array whose address is out would be a transfer of its own."""
+        step = max(_ITERATION_BYTES // self.dtype.itemsize, 1)
+        for start in range(0, len(self), step):
+            yield from map(self._region.element.to_python, self[start : start + step].numpy())
+
+    def __contains__(self, value: Any) -> bool:
+        if self.dtype.names and self.ndim == 1:
+            return any(tuple(item) == tuple(value) for item in self)
+        return value in self.numpy()
+
+    def __bool__(self) -> bool:
+        _refuse_while_tracing()
+        if self.size != 1:
+            raise ArgumentError(
+                f"a DeviceArray of {self.size} elements is neither true nor false; "
+                "test a.size, a.numpy().any() or `a is not None`"
+            )
+        return bool(self.numpy())
+
+    def item(self) -> Any:
+        """The only element."""
+        if self.size != 1:
+            raise ArgumentError(f"a DeviceArray of {self.size} elements is not one number")
+        return self[(0,) * self.ndim]
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
+
+    def __index__(self) -> int:
+        return operator.index(self._number())
+
+    def __format__(self, specification: str) -> str:
+        return format(self._number(), specification) if specification else str(self)
+
+    def _number(self) -> Any:
+        _refuse_while_tracing()
+        if self.shape:
+            raise ArgumentError(f"a DeviceArray of shape {self.shape} is not a number; index it")
+        return self.item()
+
+    def __eq__(self, other: object) -> Any:
+        """Element by element. Records, and what is not a number, are compared on the host."""
+        return super().__eq__(other) if self._has_arithmetic(other) else self.numpy() == other
+
+    def __ne__(self, other: object) -> Any:
+        return super().__ne__(other) if self._has_arithmetic(other) else self.numpy() != other
+
+    def _has_arithmetic(self, other: object) -> bool:
+        return self.dtype.names is None and isinstance(other, _OPERANDS)
+
+    __hash__ = object.__hash__
+
+    def transpose(self, *axes: Any) -> DeviceArray:
+        """A view with the axes in this order, or else reversed."""
+        layout = self._region.layout.transposed(permutation(axes, self.ndim))
+        return DeviceArray._over(self._region.at(layout), is_view=True)
+
+    def reshape(self, *shape: Any, order: str = "C") -> DeviceArray:
+        """As in NumPy: a view where strides can give one, and else a copy."""
+        extents = new_shape(shape, self.shape, order)
+        if order == "F":
+            return self.T.reshape(extents[::-1]).T
+        if (layout := self._region.layout.reshaped(extents)) is None:
+            return self.copy("C").reshape(extents)
+        return DeviceArray._over(self._region.at(layout), is_view=True)
+
+    def numpy(self) -> Array:
+        """A copy of the contents, which later writes do not change."""
+        return self._region.snapshot()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        _refuse_while_tracing()
+        if copy is False:
+            raise ValueError("NumPy gets a copy of a DeviceArray; for none, use `with a.view()`")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    @contextmanager
+    def view(self) -> Iterator[Array]:
+        """`with a.view() as v:` lends the contents as a writable ndarray, with no copy."""
+        refuse_while_recording("lending an array")
+        layout = self._region.layout
+        with self._storage.lend(*layout.span()) as data:
+            values = layout.over(data, self.dtype)
+            try:
+                yield values
+            finally:
+                values.flags.writeable = False  # A late write would reach one device only.
+
+    def copy(self, order: str | None = None) -> DeviceArray:
+        """A contiguous array on the same device, with the same elements."""
+        return self._converted(self._region.element, checked_order(order or self.order, "copy"))
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> DeviceArray:
+        """A copy with another element type, cast as NumPy casts: fractions are cut off."""
+        element = element_type(dtype, "astype")
+        if not copy and element == self._region.element:
+            return self
+        if len(element.dtype.names or ()) != len(self.dtype.names or ()):
+            raise ArgumentError(
+                f"astype: cannot cast {self._region.element.name} to {element.name}"
+            )
+        return self._converted(element, self.order)
+
+    def _converted(self, element: Element, order: Order) -> DeviceArray:
+        if is_tracing.get():
+            lazy: DeviceArray = Arithmetic._load_engine().lazy(self)
+            return lazy.astype(element.dtype)
+        _ = self._storage.memory  # It raises if the array has been freed.
+        region = allocate(self._storage.device, element, self.shape, order)
+        if not (_copy_directly(region, self) or _copy_by_kernel(region, self)):
+            region.fill(host_values(self), is_new=True)
+        return DeviceArray._over(region, is_view=False)
+
+    def copyFrom(self, source: Any, count: int | None = None) -> DeviceArray:
+        """Fill the first `count` elements, or all, from an address, an array or a sequence."""
+        from grkernel.runtime.arrays.exchange import copy_from
+
+        copy_from(self, source, count)
+        return self
+
+    def copyTo(self, target: Any, count: int | None = None) -> DeviceArray:
+        """Copy the first `count` elements, or all, to an address, an array or a list."""
+        from grkernel.runtime.arrays.exchange import copy_to
+
+        copy_to(self, target, count)
+        return self
+
+    def __copy__(self) -> DeviceArray:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> DeviceArray:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from grkernel.runtime.pickling import reduced
+
+        element = self._region.element
+        dtype = element.name if element.vector else element.dtype
+        return *reduced(DeviceArray, dtype, self.shape, self.order), (self.numpy(),)
+
+    def __setstate__(self, state: tuple[Array]) -> None:
+        self._region.fill(state[0], is_new=True)
+
+    def free(self) -> None:
+        """Release the memory now. Any later use of the array or of its views is an error."""
+        with self._storage.lock:
+            if self._is_view:
+                raise ArgumentError("free: this is a view; free the array that it was taken from")
+            self._storage.free()
+
+    def __repr__(self) -> str:
+        region = self._region
+        prefix = "DeviceArray("
+        details = [format_values(region, ", ", prefix)]
+        if self.size == 0 or "..." in details[0] or details[0].startswith("<"):
+            details.append(f"shape={self.shape}")
+        details.append(f"dtype={region.element.name}")
+        if self.order == "F":
+            details.append("order='F'")
+        return f"{prefix}{', '.join(details)}, device={self._storage.device.name!r})"
+
+    def _repr_html_(self) -> str | None:
+        from grkernel.runtime.display import array_html
+
+        return array_html(self._region)
+
+    def __str__(self) -> str:
+        return format_values(self._region, " ")
+
+
+def _refuse_while_tracing() -> None:
+    if is_tracing.get():
+        raise UnsupportedError(
+            "a fused function cannot branch on a DeviceArray or give it to the host, since later "
+            "calls would not see it change; use NumPy's functions on it (np.where, np.exp), or "
+            "a.numpy() to fix its present contents"
+        )
+
+
+def host_values(value: Any) -> Any:
+    """Any kind of array as an ndarray that is only to be read; other values as they are."""
+    if not isinstance(value, DeviceArray):
+        return to_host(value)
+    with value._storage.lock:
+        if value._storage.is_on_host(*value._region.layout.span()):
+            return value._region.peek()
+        return value.numpy()
+
+
+def _copy_directly(target: Region, source: DeviceArray) -> bool:
+    """Copy or record bytes without the host, where that is possible."""
+    from grkernel.runtime.arrays.copying import copy_on_device, is_byte_copy
+
+    if not is_byte_copy(target, source._region):
+        return False
+    if (capture := recorder()) is not None:
+        capture.add_copy(DeviceArray._over(target, is_view=True), source)
+        return True
+    return copy_on_device(target, source._region, current_queue(target.storage.device))
+
+
+def _copy_by_kernel(target: Region, source: DeviceArray) -> bool:
+    """Copy or cast with strides, where the host would need a download or cannot be recorded."""
+    layouts = (target.layout, source._region.layout)
+    if (
+        target.layout.shape != source.shape
+        or target.element.dtype.names
+        or source.dtype.names
+        or target.storage.device is not source._storage.device
+        or not all(layout.is_aligned() for layout in layouts)
+        or (recorder() is None and source._storage.is_on_host(*layouts[1].span()))
+    ):
+        return False
+    Arithmetic._load_engine().copy_into(DeviceArray._over(target, is_view=True), source)
+    return True

@@ -1,0 +1,162 @@
+"""Where an array's elements lie in its storage, and which of them an index selects."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from grkernel.runtime.contract.device import Bytes
+from grkernel.runtime.wording import count, describe
+
+Order = Literal["C", "F"]
+Shape = tuple[int, ...]
+
+MAX_DIMENSIONS = 32  # NumPy 1's own limit
+
+
+class Layout(NamedTuple):
+    """Strides and the offset of the first element are in bytes."""
+
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: int
+    itemsize: int
+
+    @classmethod
+    def dense(cls, shape: Shape, itemsize: int, order: Order) -> Layout:
+        strides, step = [], itemsize
+        for extent in shape if order == "F" else reversed(shape):
+            strides.append(step)
+            step *= max(extent, 1)
+        return cls(shape, tuple(strides if order == "F" else reversed(strides)), 0, itemsize)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    def span(self) -> tuple[int, int]:
+        """The smallest range of bytes that holds every element."""
+        start, stop = self.offset, self.offset + self.itemsize
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if extent == 0:
+                return self.offset, self.offset
+            if stride < 0:
+                start += (extent - 1) * stride
+            else:
+                stop += (extent - 1) * stride
+        return start, stop
+
+    def is_dense(self, order: Order) -> bool:
+        """Whether the elements follow one another in `order`, with no gaps."""
+        step = self.itemsize
+        for axis in range(len(self.shape)) if order == "F" else reversed(range(len(self.shape))):
+            if self.shape[axis] != 1 and self.strides[axis] != step:
+                return 0 in self.shape
+            step *= self.shape[axis]
+        return True
+
+    def is_aligned(self) -> bool:
+        """Whether every element lies a whole number of elements into the storage."""
+        return not any(distance % self.itemsize for distance in (self.offset, *self.strides))
+
+    def over(self, data: Bytes, dtype: np.dtype[Any]) -> npt.NDArray[Any]:
+        """The elements, as a view of the storage's bytes."""
+        return np.ndarray(self.shape, dtype, data, self.offset, self.strides)
+
+    def transposed(self, axes: tuple[int, ...]) -> Layout:
+        shape, strides = (tuple(each[axis] for axis in axes) for each in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
+    def reshaped(self, shape: Shape) -> Layout | None:
+        """The same elements in C order, or None if no strides reach them."""
+        if self.is_dense("C"):
+            return Layout.dense(shape, self.itemsize, "C")._replace(offset=self.offset)
+        axes = [each for each in zip(self.shape, self.strides, strict=True) if each[0] > 1]
+        strides, left, step = [], 1, self.itemsize  # `left` evenly spaced elements are not placed
+        for extent in reversed(shape):
+            while left % extent:
+                more, stride = axes.pop()
+                if left > 1 and stride != left * step:
+                    return None
+                left, step = left * more, step if left > 1 else stride
+            strides.append(step)
+            left, step = left // extent, step * extent
+        return self._replace(shape=shape, strides=tuple(reversed(strides)))
+
+    def select(self, key: object) -> tuple[Layout, bool]:
+        """NumPy's basic indexing. The flag says that `key` names one element, and not a view."""
+        keys: tuple[Any, ...] = key if isinstance(key, tuple) else (key,)
+        shape: list[int] = []
+        strides: list[int] = []
+        offset, axis, ellipses = self.offset, 0, 0
+        for item in keys:
+            if item is None:
+                shape.append(1)
+                strides.append(0)
+            elif item is Ellipsis:
+                ellipses += 1
+                if ellipses > 1:
+                    raise IndexError("an index can hold only one ellipsis (...)")
+                stop = axis + max(len(self.shape) - _axes_named(keys), 0)
+                shape += self.shape[axis:stop]
+                strides += self.strides[axis:stop]
+                axis = stop
+            elif axis == len(self.shape):
+                raise IndexError(
+                    f"too many indices: the array has {count(axis, 'dimension')}, "
+                    f"and the index names {_axes_named(keys)}"
+                )
+            elif isinstance(item, slice):
+                chosen = _positions(item, self.shape[axis])
+                shape.append(len(chosen))
+                # A step that is never taken may be too large for a stride.
+                strides.append(self.strides[axis] * (chosen.step if len(chosen) > 1 else 1))
+                offset += chosen.start * self.strides[axis]
+                axis += 1
+            else:
+                offset += _position(item, axis, self.shape[axis]) * self.strides[axis]
+                axis += 1
+        shape += self.shape[axis:]
+        strides += self.strides[axis:]
+        if len(shape) > MAX_DIMENSIONS:
+            raise IndexError(f"an array can have at most {MAX_DIMENSIONS} dimensions")
+        offset = 0 if 0 in shape else offset
+        return Layout(tuple(shape), tuple(strides), offset, self.itemsize), not (shape or ellipses)
+
+
+def _axes_named(keys: tuple[Any, ...]) -> int:
+    return sum(item is not None and item is not Ellipsis for item in keys)
+
+
+def _positions(item: slice, extent: int) -> range:
+    try:
+        return range(extent)[item]
+    except (TypeError, ValueError) as error:
+        raise IndexError(f"bad slice: {error}") from None
+
+
+def _position(item: Any, axis: int, extent: int) -> int:
+    try:
+        index = operator.index(item)
+    except TypeError:
+        if isinstance(item, (float, np.floating)):
+            fix = "; use // to divide, or int()"
+        elif isinstance(item, list) or hasattr(item, "__array__"):
+            fix = "; for lists and masks, index a.numpy(), or v inside `with a.view() as v:`"
+        else:
+            fix = ""
+        raise IndexError(
+            f"an index must be an integer, a slice, ... or None, got {describe(item)}{fix}"
+        ) from None
+    if not -extent <= index < extent:
+        shown = index if index.bit_length() <= 64 else f"of {index.bit_length()} bits"
+        raise IndexError(f"index {shown} is out of range for axis {axis} of size {extent}")
+    return index + extent if index < 0 else index

@@ -1,0 +1,141 @@
+"""Host reads and writes of a typed part of a storage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from grkernel.runtime.arrays.conversion import Array, Misfit, assign
+from grkernel.runtime.arrays.elements import Element, element_of, fields_of
+from grkernel.runtime.arrays.layout import Layout, Order
+from grkernel.runtime.arrays.mirror import READ_AHEAD, READ_WHOLE
+from grkernel.runtime.arrays.storage import CHUNK, Storage
+from grkernel.runtime.contract.device import Bytes
+from grkernel.runtime.placement import refuse_while_recording
+
+# Elements further apart than this are fetched one by one, and not with all that lies between.
+_SPARSE_STRIDE = READ_AHEAD
+
+
+class Region(NamedTuple):
+    storage: Storage
+    element: Element
+    layout: Layout
+    order: Order
+
+    def at(self, layout: Layout) -> Region:
+        return Region(self.storage, self.element, layout, self.order)
+
+    def field(self, name: str) -> Region:
+        """One field of every element, as a strided view."""
+        layout, dtype = self.layout, self.element.dtype
+        for each, field, offset in fields_of(dtype):
+            if each == name:
+                inner = Layout.dense(field.shape, field.base.itemsize, "C")
+                shape, strides = layout.shape + inner.shape, layout.strides + inner.strides
+                start = layout.offset + offset if layout.size else 0
+                element = element_of(field.base, f"field {name!r}")
+                return Region(
+                    self.storage, element, Layout(shape, strides, start, inner.itemsize), self.order
+                )
+        raise IndexError(f"there is no field {name!r}; the fields are {dtype.names}")
+
+    def peek(self, *, read_ahead: bool = True) -> Array:
+        """The elements in host memory, with no copy. Hold the storage's lock, and do not write."""
+        refuse_while_recording("reading an array")
+        first, *others = self._spans()
+        data = self.storage.read(*first, read_ahead=read_ahead and not others)
+        for span in others:
+            self.storage.read(*span, read_ahead=False)
+        return self.layout.over(data, self.element.dtype)
+
+    def snapshot(self) -> Array:
+        refuse_while_recording("reading an array")
+        storage, layout = self.storage, self.layout
+        with storage.lock:
+            if self._goes_direct(READ_WHOLE) and not storage.is_on_host(*layout.span()):
+                result = np.empty(layout.shape, self.element.dtype, self.order)
+                storage.download(layout.offset, bytes_of(result))
+                return result
+            return self.peek().copy(self.order)
+
+    def fill(self, values: Array, *, is_new: bool = False) -> None:
+        """Store values that have been checked, broadcasting them as NumPy does."""
+        storage, layout = self.storage, self.layout
+        values = self._broadcast(values)
+        with storage.lock:
+            if self._goes_direct(0 if is_new else READ_WHOLE) and not storage.is_lent:
+                in_order = values if self.order == "C" else values.T
+                storage.upload(layout.offset, _converted(in_order, self.element.dtype))
+            elif storage.memory.host is not None or layout.is_dense(self.order):
+                data = storage.edit(*layout.span(), every_byte=True)
+                assign(layout.over(data, self.element.dtype), values)
+                storage.commit(*layout.span())
+            else:
+                for span in (spans := self._spans()):
+                    data = storage.edit(*span, read_ahead=len(spans) == 1)
+                assign(layout.over(data, self.element.dtype), values)
+                for span in spans:
+                    storage.commit(*span)
+
+    def _goes_direct(self, above_bytes: int) -> bool:
+        """A large transfer skips the mirror, which would double its time and its memory."""
+        return (
+            self.storage.memory.host is None
+            and self.layout.nbytes > above_bytes
+            and self.layout.is_dense(self.order)
+        )
+
+    def _broadcast(self, values: Array) -> Array:
+        shape = self.layout.shape
+        if values.shape == shape:
+            return values
+        spare = values.ndim - len(shape)
+        try:
+            return np.broadcast_to(values.reshape(values.shape[max(spare, 0) :]), shape)
+        except ValueError:
+            raise Misfit(
+                f"expected values that broadcast to shape {shape}, got shape {values.shape}"
+            ) from None
+
+    def _spans(self) -> list[tuple[int, int]]:
+        """Ranges of bytes that hold every element."""
+        if self.storage.memory.host is None and not self.storage.escaped:
+            return list(_spans(self.layout))
+        return [self.layout.span()]
+
+
+def bytes_of(array: Array) -> Bytes:
+    """The bytes of a contiguous array, with no copy."""
+    return array.reshape(-1, order="A").view(np.uint8)
+
+
+def _spans(layout: Layout) -> Iterator[tuple[int, int]]:
+    start, stop = layout.span()
+    if stop - start > READ_WHOLE and layout.shape:
+        shape, strides = layout.shape, layout.strides
+        axis = max(range(len(shape)), key=lambda each: abs(strides[each]) * (shape[each] > 1))
+        slab = layout._replace(shape=(*shape[:axis], 1, *shape[axis + 1 :]))
+        slab_start, slab_stop = slab.span()
+        if shape[axis] > 1 and abs(strides[axis]) - (slab_stop - slab_start) > _SPARSE_STRIDE:
+            for index in range(shape[axis]):
+                yield from _spans(slab._replace(offset=slab.offset + index * strides[axis]))
+            return
+    yield start, stop
+
+
+def _converted(values: Array, dtype: np.dtype[Any]) -> Iterator[Bytes]:
+    """The bytes of `values` as `dtype`, in C order, in pieces of bounded size."""
+    if values.dtype == dtype and values.flags.c_contiguous:
+        yield bytes_of(values)
+    elif values.size * dtype.itemsize <= CHUNK or values.ndim == 0:
+        assign(piece := np.zeros(values.shape, dtype), values)
+        yield bytes_of(piece)
+    elif len(values) == 1:
+        yield from _converted(values[0, ...], dtype)
+    else:
+        rows = max(len(values) * CHUNK // (values.size * dtype.itemsize), 1)
+        for start in range(0, len(values), rows):
+            yield from _converted(values[start : start + rows], dtype)

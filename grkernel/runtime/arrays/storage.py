@@ -1,0 +1,292 @@
+"""The memory behind an array and its views, kept coherent between the host and a device."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+import numpy as np
+
+from grkernel.errors import ArgumentError
+from grkernel.runtime.arrays.mirror import Mirror
+from grkernel.runtime.contract.device import Bytes, Device, Memory
+from grkernel.runtime.locks import Lock, new_lock
+from grkernel.runtime.placement import launch_gate
+
+CHUNK = 16 << 20  # the most that a move or a conversion holds at a time
+
+# A launch on this device may use this memory, at this address, without asking the storage.
+Pass = tuple[Device | None, Memory | None, int]
+NO_PASS: Pass = (None, None, 0)
+
+
+escaped_storages: weakref.WeakSet[Storage] = weakref.WeakSet()
+_serials = itertools.count()
+escapes = 0  # so far
+_with_shortcuts: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+
+
+class Shortcut(Protocol):
+    """Something that reaches the host's bytes directly, until it is told to stop."""
+
+    def _drop_shortcuts(self) -> None: ...
+
+
+class Storage:
+    """Hold `lock` around every method, and for as long as the bytes that one returns are in use.
+
+    Two fast paths go round the lock. Launches use `read_pass` and `write_pass`, which host access
+    withdraws; element access uses shortcuts, which launches withdraw.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_device_wrote_last",
+        "_is_zero",
+        "_loans",
+        "_memory",
+        "_mirror",
+        "_shortcuts",
+        "device",
+        "escaped",
+        "is_variable",
+        "lock",
+        "read_pass",
+        "serial",
+        "write_pass",
+    )
+
+    def __init__(self, device: Device, memory: Memory, module_lock: Lock | None = None) -> None:
+        """`memory` is newly allocated, or else a variable of the module that has `module_lock`."""
+        self.device = device
+        self.serial = next(_serials)
+        self.is_variable = module_lock is not None
+        self.lock = module_lock or new_lock()
+        self.escaped = False  # Its address is out: anything may read or write it, at any time.
+        self.read_pass = self.write_pass = NO_PASS
+        self._memory: Memory | None = memory
+        self._mirror: Mirror | None = None
+        self._is_zero = not self.is_variable
+        self._device_wrote_last = False
+        self._loans: tuple[tuple[int, int], ...] = ()
+        self._shortcuts: weakref.WeakValueDictionary[int, Shortcut] | None = None
+        if memory.host is not None:  # With no mirror to keep up, no launch needs to ask.
+            self.after_launch((0, memory.nbytes))
+
+    @property
+    def memory(self) -> Memory:
+        memory = self._memory
+        if memory is None:
+            raise ArgumentError("this DeviceArray has been freed; create a new one")
+        return memory
+
+    @property
+    def is_freed(self) -> bool:
+        return self._memory is None
+
+    @property
+    def is_lent(self) -> bool:
+        return bool(self._loans)
+
+    # The host's side. Each of these gives all the bytes, of which the range asked for is valid.
+
+    def read(self, start: int, stop: int, *, read_ahead: bool = True) -> Bytes:
+        if (host := self.memory.host) is not None:
+            return host
+        mirror = self._open_mirror()
+        mirror.fetch(start, stop, read_ahead=read_ahead and not self.escaped)
+        return mirror.data
+
+    def edit(
+        self, start: int, stop: int, *, every_byte: bool = False, read_ahead: bool = True
+    ) -> Bytes:
+        """Get ready for a write; `commit` follows it."""
+        if (host := self.memory.host) is not None:
+            return host
+        mirror = self._open_mirror()
+        self._withdraw_passes(reading=True)
+        if every_byte and not self.escaped:
+            mirror.overwrite(start, stop)
+        else:
+            mirror.fetch(start, stop, read_ahead=read_ahead and not self.escaped)
+        return mirror.data
+
+    def commit(self, start: int, stop: int) -> None:
+        if self._mirror is not None:
+            self._mirror.host_wrote(start, stop)
+            if self.escaped:
+                self.flush()
+                self._wait_if_escaped()
+
+    @contextmanager
+    def lend(self, start: int, stop: int) -> Iterator[Bytes]:
+        """Keep a range valid and writable on the host throughout a block. Takes the lock itself."""
+        with self.lock:
+            data = self.edit(start, stop)
+            self.commit(start, stop)
+            self._loans += ((start, stop),)
+        try:
+            yield data
+        finally:
+            with self.lock:
+                position = self._loans.index((start, stop))
+                self._loans = self._loans[:position] + self._loans[position + 1 :]
+                self.commit(start, stop)
+
+    def upload(self, start: int, pieces: Iterable[Bytes]) -> None:
+        """Write a large range, piece after piece, without going through the mirror."""
+        self._wait_if_escaped()
+        self.flush()
+        stop = start
+        for piece in pieces:
+            self.memory.upload(stop, piece)
+            self.device_wrote(stop, stop + piece.size)
+            stop += piece.size
+        self._wait_if_escaped()
+
+    def download(self, start: int, out: Bytes) -> None:
+        """Read a large range without growing the mirror."""
+        self._wait_if_escaped()
+        self.flush()
+        self.memory.download(start, out)
+
+    def is_on_host(self, start: int, stop: int) -> bool:
+        """Whether a range can be read with no transfer, and can until a launch writes it."""
+        if self.memory.host is not None:
+            return True
+        return not self.escaped and self._mirror is not None and self._mirror.is_valid(start, stop)
+
+    def add_shortcut(self, shortcut: Shortcut) -> None:
+        if self._shortcuts is None:
+            self._shortcuts = weakref.WeakValueDictionary()
+            _with_shortcuts[id(self)] = self
+        self._shortcuts[id(shortcut)] = shortcut
+
+    # The device's side.
+
+    def can_serve(self, device: Device) -> bool:
+        """Whether a launch on `device` can use this memory, if need be after a move."""
+        if device is self.device:
+            return not self._loans or self.memory.host is not None
+        return not (self._loans or self.escaped or self.is_variable)
+
+    def move_to(self, device: Device) -> None:
+        if device is not self.device:
+            self._withdraw_passes(reading=True)
+            memory = device.allocate(self.memory.nbytes)
+            if memory.can_copy_from(self.memory) and not self.is_on_host(0, memory.nbytes):
+                self.flush()
+                memory.copy_from(0, self.memory, 0, memory.nbytes, None)
+            else:
+                self._copy_through_host(memory)
+            self.replace_memory(device, memory)
+
+    def _copy_through_host(self, memory: Memory) -> None:
+        for start in range(0, memory.nbytes, CHUNK):
+            stop = min(start + CHUNK, memory.nbytes)
+            if self.is_on_host(start, stop):
+                data = self.read(start, stop)[start:stop]
+            else:
+                self.download(start, data := np.empty(stop - start, np.uint8))
+            memory.upload(start, data)
+
+    def replace_memory(self, device: Device, memory: Memory) -> None:
+        """Switch to memory that already has the same contents."""
+        self._withdraw_passes(reading=True)
+        self._drop_shortcuts()
+        self.device, self._memory, self._mirror, self._is_zero = device, memory, None, False
+
+    def flush(self) -> None:
+        """Upload the host's writes. Its next access has to ask again."""
+        if self._mirror is not None:
+            self._drop_shortcuts()
+            for loan in self._loans:
+                self._mirror.host_wrote(*loan)
+            self._mirror.flush()
+
+    def device_wrote(self, start: int, stop: int) -> None:
+        self._is_zero = False
+        if self._mirror is not None:
+            self._mirror.device_wrote(start, stop)
+            for loan in self._loans:
+                self._mirror.fetch(*loan, read_ahead=False)
+
+    def after_launch(self, written: tuple[int, int] | None) -> None:
+        """Note what a launch wrote, and let the next go ahead until the host comes back."""
+        memory = self.memory
+        # A launch with a pass may write any part, so giving one out costs the whole mirror. That
+        # is worth it when the host has not used the mirror since the last write.
+        mirror_is_idle = self._mirror is None or self._device_wrote_last
+        if written is not None:
+            self.device_wrote(*written)
+            self._device_wrote_last = True
+        if self._loans or self.is_variable:
+            return
+        self.read_pass = (self.device, memory, memory.address)
+        if written is not None and mirror_is_idle:
+            self.device_wrote(0, memory.nbytes)
+            self.write_pass = self.read_pass
+
+    def escape(self) -> int:
+        """Give the address out. From now on the host trusts no copy, and delays no write."""
+        global escapes
+        if not self.escaped:
+            self.flush()
+            self._withdraw_passes(reading=True)  # Graphs then look at their order again.
+            self.memory.expose()
+            self.escaped, self._is_zero = True, False
+            escaped_storages.add(self)
+            escapes += 1
+        return self.memory.address
+
+    def free(self) -> None:
+        if self.is_freed:
+            raise ArgumentError("free: this DeviceArray has already been freed")
+        if self.is_variable:
+            raise ArgumentError("free: a module's variable is freed with its module")
+        if self._loans:
+            raise ArgumentError("free: the array is lent out; leave `with a.view()` first")
+        self._withdraw_passes(reading=True)
+        self._drop_shortcuts()
+        self._memory = self._mirror = None
+
+    def _open_mirror(self) -> Mirror:
+        self._withdraw_passes(reading=False)
+        self._device_wrote_last = False
+        if self._mirror is None:
+            self._mirror = Mirror(self.memory, is_zero=self._is_zero)
+        if self.escaped:
+            self.flush()
+            self._wait_if_escaped()
+            self.device_wrote(0, self.memory.nbytes)
+        return self._mirror
+
+    def _wait_if_escaped(self) -> None:
+        if self.escaped:
+            self.device.synchronize()
+
+    def _withdraw_passes(self, *, reading: bool) -> None:
+        if self.write_pass is NO_PASS and (not reading or self.read_pass is NO_PASS):
+            return
+        self.write_pass = NO_PASS
+        if reading:
+            self.read_pass = NO_PASS
+        if (gate := launch_gate(self.device)) is not None:
+            with gate:  # A launch that has already read its pass is queued before this goes on.
+                self.device.forget_repeats()
+
+    def _drop_shortcuts(self) -> None:
+        shortcuts, self._shortcuts = self._shortcuts, None
+        for shortcut in shortcuts.values() if shortcuts else ():
+            shortcut._drop_shortcuts()
+
+
+def drop_all_shortcuts() -> None:
+    for reference in _with_shortcuts.valuerefs():
+        if (storage := reference()) is not None:
+            with storage.lock:
+                _with_shortcuts.pop(id(storage), None)
+                storage._drop_shortcuts()

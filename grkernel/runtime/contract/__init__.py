@@ -1,0 +1,1 @@
+"""What a device must offer. The runtime knows devices through this alone."""

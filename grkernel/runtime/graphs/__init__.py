@@ -1,0 +1,1 @@
+"""Launches and copies that are recorded once and replayed as one."""

@@ -1,0 +1,1 @@
+"""Arrays that belong to other libraries, or are lent to them."""

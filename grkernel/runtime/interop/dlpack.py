@@ -1,0 +1,145 @@
+"""Reads and labels the capsules of the DLPack protocol (`dlpack.h`, version 1)."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from typing import Any, NamedTuple
+
+from grkernel.nidl.types import SCALARS
+from grkernel.runtime.arrays.conversion import Misfit
+from grkernel.runtime.arrays.elements import DType, scalar_dtype
+from grkernel.runtime.arrays.layout import Layout
+
+HOST_DEVICE_TYPES = (1, 3)  # plain and pinned
+GPU_DEVICE_TYPES = (2, 13)  # plain and managed
+LEGACY_STREAM = 1
+
+_READ_ONLY, _IS_COPY = 1, 2
+_DTYPE_STEMS = {0: "int", 1: "uint", 2: "float", 5: "complex"}
+_BFLOAT, _BOOL = 4, 6
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _VersionedTensor(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+# Prototypes of our own: those on `ctypes.pythonapi` are shared with every other library.
+_is_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Exported(NamedTuple):
+    """Another library's array, which stays valid for as long as `owner` is held."""
+
+    address: int  # of the first element
+    dtype: DType
+    layout: Layout
+    read_only: bool
+    owner: object
+    on_gpu: bool
+    stream: int | None = None  # where its producer works on it, if that is known
+
+
+def read(producer: Any) -> Exported:
+    try:
+        device_type = int(producer.__dlpack_device__()[0])
+        if device_type not in HOST_DEVICE_TYPES + GPU_DEVICE_TYPES:
+            raise Misfit(f"DLPack device type {device_type} is neither the host nor a CUDA GPU")
+        if hasattr(producer, "is_neg") and producer.is_neg():  # PyTorch exports it unnegated.
+            raise Misfit("the Tensor is a lazily negated view; pass x.resolve_neg()")
+        on_gpu = device_type in GPU_DEVICE_TYPES
+        stream = _working_stream(producer) if on_gpu else None
+        capsule = _request(producer, {"stream": stream or LEGACY_STREAM} if on_gpu else {})
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Misfit(f"the {type(producer).__name__} cannot be exported: {error}") from error
+
+    tensor, flags = _open(capsule)
+    dtype = _dtype(tensor)
+    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
+    layout = Layout.dense(shape, dtype.itemsize, "C")
+    if tensor.strides:
+        strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
+        layout = layout._replace(strides=strides)
+    address = (tensor.data or 0) + tensor.byte_offset
+    # Writes to a copy would be lost. The capsule is left unconsumed, so it frees the tensor itself.
+    read_only = bool(flags & (_READ_ONLY | _IS_COPY))
+    return Exported(address, dtype, layout, read_only, capsule, on_gpu, stream)
+
+
+def relabel(capsule: object, device: tuple[int, int], *, is_bfloat16: bool, is_copy: bool) -> None:
+    """Correct a capsule that NumPy has made for memory and types that it does not know."""
+    tensor, _ = _open(capsule)
+    tensor.device_type, tensor.device_id = device
+    if is_bfloat16:
+        tensor.code = _BFLOAT
+    if is_copy and _is_capsule(capsule, b"dltensor_versioned"):
+        address = _capsule_pointer(capsule, b"dltensor_versioned")
+        _VersionedTensor.from_address(address).flags |= _IS_COPY
+
+
+def _working_stream(producer: Any) -> int | None:
+    """DLPack does not say where the producer will go on working, but some libraries do."""
+    torch = sys.modules.get("torch")
+    if torch is not None and getattr(torch, "Tensor", None) in type(producer).__mro__:
+        return int(torch.cuda.current_stream(producer.device).cuda_stream) or LEGACY_STREAM
+    try:
+        return int(producer.__cuda_array_interface__["stream"]) or None
+    except Exception:  # It has no such interface, or none for this array.
+        return None
+
+
+def _request(producer: Any, options: dict[str, int]) -> object:
+    try:
+        return producer.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # Older producers know of no versions.
+        return producer.__dlpack__(**options)
+
+
+def _open(capsule: object) -> tuple[_Tensor, int]:
+    if _is_capsule(capsule, b"dltensor"):
+        return _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0
+    if not _is_capsule(capsule, b"dltensor_versioned"):
+        raise Misfit("__dlpack__ did not return an unused DLPack capsule")
+    managed = _VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+    if managed.major != 1:
+        raise Misfit(f"DLPack version {managed.major} is not supported, only version 1")
+    return managed.tensor, managed.flags
+
+
+def _dtype(tensor: _Tensor) -> DType:
+    name = {(_BFLOAT, 16): "bfloat16", (_BOOL, 8): "bool"}.get((tensor.code, tensor.bits))
+    name = name or f"{_DTYPE_STEMS.get(tensor.code)}{tensor.bits}"
+    for scalar in SCALARS.values():
+        if scalar.dtype_name == name and tensor.lanes == 1:
+            return scalar_dtype(scalar)
+    raise Misfit(
+        f"DLPack type {tensor.code} with {tensor.bits} bits and {tensor.lanes} lanes is not "
+        "supported; convert the array, or view it as uint8"
+    )

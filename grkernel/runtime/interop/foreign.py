@@ -1,0 +1,112 @@
+"""Other libraries' arrays, through DLPack and `__cuda_array_interface__`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from grkernel.errors import ArgumentError
+from grkernel.runtime.arrays.conversion import Array, Misfit
+from grkernel.runtime.arrays.layout import Layout
+from grkernel.runtime.contract.device import Bytes, Device, Memory
+from grkernel.runtime.interop import dlpack
+from grkernel.runtime.interop.dlpack import Exported
+from grkernel.runtime.placement import current, inventory
+
+_NEVER_FOREIGN = (np.ndarray, np.generic, int, float, complex, list, tuple, type)
+
+
+class HostBytes:
+    """Shows NumPy a range of host memory, and keeps its owner alive for the resulting array."""
+
+    def __init__(self, address: int, nbytes: int, read_only: bool, owner: object) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (nbytes,),
+            "typestr": "|u1",
+            "data": (address, read_only),
+        }
+
+
+def imported(value: Any) -> Array | Exported | None:
+    """A producer's array, as an ndarray if it is in host memory; None for other values."""
+    if isinstance(value, _NEVER_FOREIGN):
+        return None
+    if hasattr(value, "__dlpack__"):
+        array = dlpack.read(value)
+        if array.on_gpu:
+            return array
+        start, stop = array.layout.span()
+        if start == stop:
+            return np.empty(array.layout.shape, array.dtype)
+        memory = HostBytes(array.address + start, stop - start, array.read_only, array.owner)
+        return _elements(array, np.asarray(memory))
+    interface = getattr(value, "__cuda_array_interface__", None)
+    return None if interface is None else _from_interface(interface, value)
+
+
+def to_host(value: Any) -> Any:
+    """A producer's array as an ndarray, downloaded if need be; other values as they are."""
+    if isinstance(value, (bytes, bytearray)):
+        return np.frombuffer(value, np.uint8)
+    array = imported(value)
+    if not isinstance(array, Exported):
+        return value if array is None else array
+    start, stop = array.layout.span()
+    data = np.empty(stop - start, np.uint8)
+    if data.size:
+        adopt_anywhere(array)[1].download(0, data)
+    return _elements(array, data)
+
+
+def adopt(array: Exported, device: Device) -> Memory:
+    start, stop = array.layout.span()
+    try:
+        return device.adopt(array.address + start, stop - start, array.owner, array.stream)
+    except ArgumentError as error:
+        raise Misfit(str(error)) from None
+
+
+def adopt_anywhere(array: Exported) -> tuple[Device, Memory]:
+    try:
+        return current(), adopt(array, current())
+    except Misfit:
+        for gpu in inventory.gpus().devices:
+            try:
+                return gpu, adopt(array, gpu)
+            except Misfit:
+                continue
+        raise
+
+
+def _elements(array: Exported, spanned: Bytes) -> Array:
+    return array.layout._replace(offset=-array.layout.span()[0]).over(spanned, array.dtype)
+
+
+def _from_interface(interface: Any, owner: object) -> Exported:
+    try:
+        dtype = np.dtype(interface["typestr"])
+        if dtype.kind == "V" and interface.get("descr") not in (None, [("", interface["typestr"])]):
+            dtype = np.lib.format.descr_to_dtype(interface["descr"])
+        layout = Layout.dense(tuple(map(operator.index, interface["shape"])), dtype.itemsize, "C")
+        if interface.get("strides") is not None:
+            layout = layout._replace(strides=tuple(map(operator.index, interface["strides"])))
+        address, read_only = operator.index(interface["data"][0]), bool(interface["data"][1])
+        stream = None if interface.get("stream") is None else operator.index(interface["stream"])
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Misfit(f"its __cuda_array_interface__ is malformed: {error!r}") from None
+    problems = {
+        "has a mask, which is not supported": interface.get("mask") is not None,
+        "has stream 0, which is forbidden; use None, 1 or 2": stream == 0,
+        "has a negative size": min(layout.shape, default=0) < 0,
+        "has not one stride for each axis": len(layout.strides) != len(layout.shape),
+        "has an impossible address": not (0 < address < 1 << 64 or address == layout.size == 0),
+        f"has dtype {dtype}, which a GPU cannot hold": dtype.hasobject or not dtype.isnative,
+    }
+    for problem, is_present in problems.items():
+        if is_present:
+            raise Misfit(f"its __cuda_array_interface__ {problem}")
+    return Exported(address, dtype, layout, read_only, owner, True, stream)

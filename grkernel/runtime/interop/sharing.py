@@ -1,0 +1,146 @@
+"""Arrays that grkernel and another library both use, with no copy.
+
+Their storage counts as escaped: the host trusts no copy of it, and it stays on its device.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from grkernel.errors import ArgumentError
+from grkernel.runtime.arrays.array import DeviceArray
+from grkernel.runtime.arrays.conversion import Misfit
+from grkernel.runtime.arrays.elements import DType, element_of, is_bfloat16
+from grkernel.runtime.arrays.layout import Layout, Order
+from grkernel.runtime.arrays.region import Region
+from grkernel.runtime.arrays.storage import Storage
+from grkernel.runtime.contract.device import Device, Memory
+from grkernel.runtime.interop import dlpack
+from grkernel.runtime.interop.dlpack import GPU_DEVICE_TYPES, LEGACY_STREAM, Exported
+from grkernel.runtime.interop.foreign import HostBytes, adopt_anywhere, imported
+from grkernel.runtime.placement import inventory, refuse_while_recording
+from grkernel.runtime.wording import describe
+
+_HOST = (1, 0)
+_NO_ORDERING = -1
+_KEPT_ALIGNMENT = 32  # Launches check a view's offset, and take its storage to be aligned.
+
+borrowed_storages: weakref.WeakSet[Storage] = weakref.WeakSet()  # maybe parts of larger buffers
+
+
+def from_dlpack(x: Any) -> DeviceArray:
+    """A DeviceArray on the memory of a DLPack or `__cuda_array_interface__` object."""
+    if isinstance(x, DeviceArray):
+        return x
+    try:
+        array = x if isinstance(x, np.ndarray) else imported(x)
+        if array is None:
+            raise Misfit(f"expected another library's array, got {describe(x)}")
+        if isinstance(array, np.ndarray):
+            layout = Layout(array.shape, array.strides, 0, array.itemsize)
+            read_only = not array.flags.writeable
+            array = Exported(array.ctypes.data, array.dtype, layout, read_only, array, False)
+        if array.read_only or not array.dtype.isnative:
+            raise Misfit(f"{describe(x)} is read-only or big-endian; copy it with grkernel.array")
+        element = element_of(array.dtype, "from_dlpack")
+        start, stop = array.layout.span()
+        start -= (array.address + start) % _KEPT_ALIGNMENT if stop > start else 0
+        device, memory = _reach(array, start, stop - start)
+    except Misfit as misfit:
+        raise ArgumentError(f"from_dlpack: {misfit}") from misfit.__cause__
+    storage = Storage(device, memory)
+    storage.escape()
+    borrowed_storages.add(storage)
+    layout = array.layout._replace(offset=-start)
+    order: Order = "F" if layout.is_dense("F") and not layout.is_dense("C") else "C"
+    return DeviceArray._over(Region(storage, element, layout, order), is_view=False)
+
+
+def _reach(array: Exported, start: int, nbytes: int) -> tuple[Device, Memory]:
+    if array.on_gpu:
+        whole = Layout.dense((nbytes,), 1, "C")
+        return adopt_anywhere(array._replace(address=array.address + start, layout=whole))
+    data = np.empty(0, np.uint8)
+    if nbytes:
+        data = np.asarray(HostBytes(array.address + start, nbytes, False, array.owner))
+    memory = inventory.cpu().borrow(data)
+    assert memory is not None
+    return inventory.cpu(), memory
+
+
+def export_capsule(
+    array: DeviceArray, stream: Any, max_version: Any, dl_device: Any, copy: bool | None
+) -> object:
+    """NumPy makes the capsule, with a deleter in C; it never reads the memory that it is shown."""
+    place = array.__dlpack_device__()
+    if dl_device is not None and tuple(dl_device) != place:
+        if tuple(dl_device) != _HOST or copy is False:
+            raise BufferError(f"the array is on {array.device}; only a copy can go to the host")
+        region = from_dlpack(array.numpy())._region._replace(element=array._region.element)
+        array, stream, place, copy = DeviceArray._over(region, is_view=False), None, _HOST, True
+    elif copy:
+        array = array.copy()
+    dtype, layout = _plain(array._region)
+    is_on_gpu = place[0] in GPU_DEVICE_TYPES
+    is_stream = type(stream) is int and (stream == _NO_ORDERING or 0 < stream < 1 << 64)
+    if not (stream is None or (is_stream and (is_on_gpu or stream == _NO_ORDERING))):
+        raise ValueError(
+            f"__dlpack__: stream must be None{', -1, 1, 2 or a handle' * is_on_gpu} for an array "
+            f"on {array.device}, got {describe(stream)}"
+        )
+    memory = _share(array, None if stream == _NO_ORDERING else stream or LEGACY_STREAM)
+    shown = np.dtype(np.uint16) if is_bfloat16(dtype) else dtype
+    if layout.size:
+        data = np.asarray(HostBytes(memory.address, memory.nbytes, False, memory))
+        values = layout.over(data, shown)
+    else:
+        values = np.empty(layout.shape, shown)
+    try:
+        capsule = values.__dlpack__(max_version=max_version)
+    except TypeError:  # NumPy 1 knows of no versions.
+        capsule = values.__dlpack__()
+    dlpack.relabel(capsule, place, is_bfloat16=is_bfloat16(dtype), is_copy=bool(copy))
+    return capsule
+
+
+def array_interface(array: DeviceArray) -> dict[str, Any]:
+    if array.__dlpack_device__()[0] not in GPU_DEVICE_TYPES:
+        raise AttributeError(f"an array on {array.device} has no __cuda_array_interface__")
+    region = array._region
+    dtype, layout = _plain(region) if region.element.vector else (array.dtype, region.layout)
+    memory = _share(array, LEGACY_STREAM)
+    return {
+        "version": 3,
+        "shape": layout.shape,
+        "typestr": dtype.str,
+        "descr": dtype.descr,
+        "data": (memory.address + layout.offset if layout.size else 0, False),
+        "strides": None if layout.is_dense("C") else layout.strides,
+        "stream": LEGACY_STREAM,
+    }
+
+
+def _share(array: DeviceArray, stream: int | None) -> Memory:
+    # The other library would read it at once, before the recorded launches have run.
+    refuse_while_recording("exporting an array")
+    with array._storage.lock:
+        array._storage.escape()
+        memory = array._storage.memory
+        if stream is not None:
+            memory.order_before(stream)
+    return memory
+
+
+def _plain(region: Region) -> tuple[DType, Layout]:
+    """Neither protocol has vectors, so their components become a last axis."""
+    dtype, layout, vector = region.element.dtype, region.layout, region.element.vector
+    if vector is not None:
+        size = dtype[0].itemsize
+        shape, strides = (*layout.shape, vector.count), (*layout.strides, size)
+        return dtype[0], Layout(shape, strides, layout.offset, size)
+    if dtype.names:
+        raise BufferError("DLPack has no structured types; export one field, as in a['x']")
+    return dtype, layout

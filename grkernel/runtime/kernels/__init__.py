@@ -1,0 +1,1 @@
+"""`Kernel` and `Module`: where their code comes from, and where it is loaded."""

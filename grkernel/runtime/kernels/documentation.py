@@ -1,0 +1,116 @@
+"""What `help` and `inspect.signature` say about one kernel or launcher."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from grkernel.errors import GrKernelError
+from grkernel.runtime.placement import current
+
+if TYPE_CHECKING:
+    import inspect
+
+    from grkernel.compiler.preparing.outline import DeclaredKernel
+    from grkernel.runtime.kernels.routine import Routine
+
+_MOST_LINES_SHOWN = 200
+_COMMENT_AT_END = r"(?m)(?:(?:^[ \t]*//.*\n)+|^[ \t]*/\*(?:(?!\*/)[\s\S])*\*/[ \t]*\n)\Z"
+
+
+class OfRoutine:
+    """An attribute that depends on an instance's kernel, and has a plain value on the class."""
+
+    def __init__(self, read: Callable[[Routine], object], of_class: object = None) -> None:
+        self._read, self._of_class = read, of_class
+
+    def __get__(self, instance: Any, owner: object = None) -> Any:
+        return self._of_class if instance is None else self._read(instance._routine)
+
+
+def description_of(routine: Routine) -> tuple[list[tuple[str, str]], str]:
+    """The parameters' names and types, and the definition with its comment, if that is at hand."""
+    from grkernel.compiler.templates import as_text
+
+    definitions = _definitions(routine)
+    source = "\n\n".join(text for _, text in definitions)
+    if routine.signature is not None:
+        parameters = [(each.name, str(each.type)) for each in routine.signature.parameters]
+    elif len(definitions) == 1:
+        parameters = [
+            (each.name or f"arg{at}", as_text([w for w in each.words if w != each.name]))
+            for at, each in enumerate(definitions[0][0].parameters)
+        ]
+    else:
+        parameters = [("...", "those of the instance that the arguments choose")]
+    return parameters, source
+
+
+def help_text(routine: Routine) -> str:
+    parameters, source = description_of(routine)
+    name, names = short_name(routine.name), ", ".join(name for name, _ in parameters)
+    parts = [f"{name}(grid, block)({names})\n{name}.over(threads)({names})"]
+    if parameters:
+        parts.append("Parameters:" + "".join(f"\n    {name}: {kind}" for name, kind in parameters))
+    if routine.is_template:
+        parts.append("A template: each launch chooses the instance from its arguments' dtypes.")
+    if source:
+        parts.append(f"Source:\n{source}".replace("\n", "\n    "))
+    return "\n\n".join(parts)
+
+
+def launch_signature(routine: Routine) -> inspect.Signature:
+    from inspect import Parameter, Signature
+
+    parameters: dict[str, Parameter] = {}
+    for name, kind in description_of(routine)[0]:
+        if "..." in name + kind:
+            parameters["..."] = Parameter("_more", Parameter.VAR_POSITIONAL)
+            break
+        name = name if name.isidentifier() else "arg"
+        while keyword.iskeyword(name) or name in parameters:  # `in` is a common name in C++
+            name += "_"
+        parameters[name] = Parameter(name, Parameter.POSITIONAL_ONLY, annotation=kind)
+    return Signature(list(parameters.values()))
+
+
+def short_name(name: str) -> str:
+    """Without namespaces and template arguments."""
+    return name.partition("<")[0].rpartition("::")[2]
+
+
+def _definitions(routine: Routine) -> list[tuple[DeclaredKernel, str]]:
+    """Those that may be this kernel's: more than one where overloads look alike."""
+    from grkernel.compiler.includes import File
+    from grkernel.compiler.preparing.outline import Outline
+
+    identifier, signature = short_name(routine.name), routine.signature
+    try:
+        sources = routine.unit.image(current().target).sources
+        texts = dict.fromkeys(text for text in sources.values() if identifier in text)
+        files = {str(at): File(str(at), "", text, text) for at, text in enumerate(texts)}
+        kernels = Outline(list(files.values())).kernels
+    except GrKernelError:
+        return []
+    found = [each for each in kernels if each.identifier == identifier and each.is_definition]
+    found = [each for each in found if each.name == routine.name.partition("<")[0]] or found
+    if signature is None:
+        found = [each for each in found if each.template]
+    else:
+        names = [each.name for each in signature.parameters]
+        found = [each for each in found if [p.name for p in each.parameters] == names] or found
+    return [(each, _quoted(files[each.file].text, each.lines)) for each in found]
+
+
+def _quoted(text: str, numbers: range) -> str:
+    import textwrap
+
+    lines = [f"{line}\n" for line in text.split("\n")]
+    first = numbers[0] - 1
+    comment = re.search(_COMMENT_AT_END, "".join(lines[max(first - _MOST_LINES_SHOWN, 0) : first]))
+    body = lines[first : numbers[-1]]
+    if len(body) > _MOST_LINES_SHOWN:
+        body[_MOST_LINES_SHOWN:] = [f"    // ... {len(body) - _MOST_LINES_SHOWN} more lines"]
+    return textwrap.dedent((comment[0] if comment else "") + "".join(body)).rstrip()

@@ -1,0 +1,1 @@
+"""From `kernel(grid, block)(arguments)` to checked bytes for a device."""

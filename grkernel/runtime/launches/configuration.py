@@ -1,0 +1,243 @@
+"""Grids, blocks and shared memory: read from what the user gave, and checked against a device."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from grkernel.errors import LaunchError
+from grkernel.runtime.arrays.conversion import whole_number
+from grkernel.runtime.contract.device import Device, Dim3, Function
+from grkernel.runtime.wording import describe
+
+_AXES = "xyz"
+_WARP = 32
+# None is larger than the usual one: a kernel may size its shared arrays for at most that.
+_BLOCK_SIZES = (256, 128, 64)
+_LARGEST = 2**63
+TWO_CALLS = "the arguments go in a second call, as in kernel(grid, block)(arguments)"
+
+
+class Configuration(NamedTuple):
+    """What `k(grid, block, shared_bytes)` asks for."""
+
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    cooperative: bool = False
+    cluster: Dim3 | None = None
+
+    def settle(self, kernel: str, device: Device, function: Function | None) -> Configuration:
+        """Check it against a device, and against the kernel's own limits where those are known."""
+        _check_axes(kernel, "block", self.block, device.limits.block, device)
+        _check_axes(kernel, "grid", self.grid, device.limits.grid, device)
+        threads, limit = math.prod(self.block), device.limits.threads_per_block
+        if threads > limit:
+            raise LaunchError(
+                f"{kernel}: block {self.block} has {threads} threads, and {device.name} allows "
+                f"{limit}; use a smaller block and a larger grid"
+            )
+        static = 0 if function is None else function.static_shared_bytes
+        if static + self.shared_bytes > device.limits.shared_bytes:
+            raise LaunchError(
+                f"{kernel}: shared_bytes is {self.shared_bytes} and the kernel declares {static} "
+                f"more, but {device.name} allows {device.limits.shared_bytes} bytes of shared "
+                "memory in a block; use smaller tiles"
+            )
+        if function is not None:
+            if function.required_block not in (None, self.block):
+                raise LaunchError(
+                    f"{kernel}: the kernel was compiled for block {function.required_block} only, "
+                    f"got {self.block}"
+                )
+            if threads > function.max_threads_per_block:
+                raise LaunchError(
+                    f"{kernel}: block {self.block} has {threads} threads, and this kernel allows "
+                    f"{function.max_threads_per_block}, because of its __launch_bounds__ or its "
+                    "registers; use a smaller block"
+                )
+            if self.cooperative:
+                self._check_residency(kernel, device, function)
+        self._check_cluster(kernel, device, function.required_cluster if function else None)
+        return self
+
+    def _check_residency(self, kernel: str, device: Device, function: Function) -> None:
+        most = function.resident_blocks(math.prod(self.block), self.shared_bytes)
+        if most is not None and math.prod(self.grid) > most:
+            raise LaunchError(
+                f"{kernel}: a cooperative launch needs all its {math.prod(self.grid)} blocks at "
+                f"once, and {device.name} holds {most}; use a smaller grid, and loop in the kernel"
+            )
+
+    def _check_cluster(self, kernel: str, device: Device, required: Dim3 | None) -> None:
+        if self.cluster is not None:
+            device.require_clusters(kernel)
+            if required not in (None, self.cluster):
+                raise LaunchError(
+                    f"{kernel}: the kernel was compiled for cluster {required}, got {self.cluster}"
+                )
+        cluster = self.cluster or required
+        if cluster and any(map(operator.mod, self.grid, cluster)):
+            raise LaunchError(
+                f"{kernel}: grid {self.grid} is no whole number of clusters of {cluster}; the grid "
+                "counts blocks, so round it up"
+            )
+
+    def __str__(self) -> str:
+        options = zip(self._fields[2:], self[2:], strict=True)
+        rest = "".join(f", {name}={value}" for name, value in options if value)
+        return f"({self.grid}, {self.block}{rest})"
+
+
+class Coverage(NamedTuple):
+    """What `k.over(threads, shared_bytes)` asks for."""
+
+    threads: Dim3
+    shared_bytes: int
+
+    def settle(self, kernel: str, device: Device, function: Function | None) -> Configuration:
+        """Choose a block, and the smallest grid that covers the threads. That grid may be empty."""
+        most = (
+            device.limits.threads_per_block if function is None else function.max_threads_per_block
+        )
+        block = (function and function.required_block) or self._block(
+            device, most, self._best_threads(device, function)
+        )
+        cluster = (function and function.required_cluster) or (1, 1, 1)
+        x, y, z = (
+            -(-count // (side * group)) * group
+            for count, side, group in zip(self.threads, block, cluster, strict=True)
+        )
+        for axis, blocks, limit in zip(_AXES, (x, y, z), device.limits.grid, strict=True):
+            if blocks > limit:
+                raise LaunchError(
+                    f"{kernel}: over{self.threads} needs {blocks} blocks of {block} along {axis}, "
+                    f"and {device.name} allows {limit}; put the longest extent first, or loop "
+                    "in the kernel"
+                )
+        return Configuration((x, y, z), block, self.shared_bytes).settle(kernel, device, function)
+
+    def _best_threads(self, device: Device, function: Function | None) -> int:
+        """The usual size, unless another keeps more threads on a multiprocessor."""
+        if function is None:
+            return _BLOCK_SIZES[0]
+        if function.static_shared_bytes + self.shared_bytes > device.limits.shared_bytes:
+            return _BLOCK_SIZES[0]  # It is about to be refused.
+        return max(
+            (size for size in _BLOCK_SIZES if size <= function.max_threads_per_block),
+            key=lambda size: size * function.occupancy(size, self.shared_bytes),
+            default=_WARP,
+        )
+
+    def _block(self, device: Device, most_threads: int, best_threads: int) -> Dim3:
+        """Powers of two, in whole warps, widest along x, where neighbours share memory lines."""
+        block, limits = [1, 1, 1], device.limits
+
+        def grow(axis: int, wanted: int, total: int) -> None:
+            while (
+                block[axis] < wanted
+                and 2 * block[axis] <= limits.block[axis]
+                and 2 * math.prod(block) <= total
+            ):
+                block[axis] *= 2
+
+        for axis, count in enumerate(self.threads):
+            grow(axis, -(-count // limits.grid[axis]), most_threads)
+        usual = min(best_threads, most_threads)
+        grow(0, min(self.threads[0], _WARP), usual)
+        for axis in (1, 2, 0):
+            grow(axis, self.threads[axis], usual)
+        grow(0, _WARP, min(_WARP, usual))
+        return block[0], block[1], block[2]
+
+    def __str__(self) -> str:
+        shared = f", shared_bytes={self.shared_bytes}" if self.shared_bytes else ""
+        return f".over({self.threads}{shared})"
+
+
+Request = Configuration | Coverage
+
+
+def read_configuration(
+    kernel: str,
+    grid: object,
+    block: object,
+    shared_bytes: object,
+    cooperative: object = False,
+    cluster: object = None,
+) -> Configuration:
+    if not isinstance(cooperative, (bool, np.bool_)):
+        raise LaunchError(
+            f"{kernel}: cooperative must be True or False, got {describe(cooperative)}"
+        )
+    return Configuration(
+        _dimensions(kernel, "grid", grid, least=1),
+        _dimensions(kernel, "block", block, least=1),
+        _shared_bytes(kernel, shared_bytes),
+        bool(cooperative),
+        None if cluster is None else _dimensions(kernel, "cluster", cluster, least=1),
+    )
+
+
+def read_coverage(kernel: str, threads: object, shared_bytes: object) -> Coverage:
+    return Coverage(
+        _dimensions(kernel, "over: the number of threads", threads, least=0),
+        _shared_bytes(kernel, shared_bytes),
+    )
+
+
+def _dimensions(kernel: str, what: str, given: Any, least: int) -> Dim3:
+    is_sequence = isinstance(given, (tuple, list)) or (isinstance(given, np.ndarray) and given.ndim)
+    if not is_sequence:
+        return _extent(kernel, what, given, least), 1, 1
+    if not 1 <= len(given) <= len(_AXES):
+        raise LaunchError(f"{kernel}: {what} takes 1 to 3 integers, got {describe(given)}")
+    x, y, z = (
+        _extent(kernel, f"{what} {axis}", value, least)
+        for axis, value in zip(_AXES, (*given, 1, 1), strict=False)
+    )
+    return x, y, z
+
+
+def _extent(kernel: str, what: str, value: Any, least: int) -> int:
+    number = whole_number(value)
+    if number is not None and least <= number < _LARGEST:
+        return number
+    fix = ""
+    if number is None and isinstance(value, (float, np.floating)):
+        fix = "; divide with //, as in (n + 255) // 256, or let kernel.over(n) choose"
+    elif number == 0:
+        fix = "; round up, as in (n + 255) // 256, or let kernel.over(n) choose"
+    elif value is None or (hasattr(value, "shape") and number is None):
+        fix = f"; {TWO_CALLS}"
+    raise LaunchError(
+        f"{kernel}: {what} must be an integer from {least} up to the device's limit, "
+        f"got {describe(value)}{fix}"
+    )
+
+
+def _shared_bytes(kernel: str, shared_bytes: object) -> int:
+    number = whole_number(shared_bytes)
+    if number is None or not 0 <= number < _LARGEST:
+        is_argument = isinstance(shared_bytes, (tuple, list)) or hasattr(shared_bytes, "shape")
+        raise LaunchError(
+            f"{kernel}: shared_bytes must be a number of bytes, 0 or more, "
+            f"got {describe(shared_bytes)}{f'; {TWO_CALLS}' * is_argument}"
+        )
+    return number
+
+
+def _check_axes(kernel: str, what: str, sizes: Dim3, limits: Dim3, device: Device) -> None:
+    for axis, size, limit in zip(_AXES, sizes, limits, strict=True):
+        if size > limit:
+            fix = (
+                "use a smaller block and a larger grid (the grid comes first), or kernel.over(n)"
+                if what == "block"
+                else "put the longest extent along x, or loop in the kernel"
+            )
+            raise LaunchError(
+                f"{kernel}: {what} {axis} is {size}, and {device.name} allows {limit}; {fix}"
+            )

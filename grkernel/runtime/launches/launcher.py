@@ -1,0 +1,181 @@
+"""A kernel with its grid and block, ready to be called with arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, ClassVar, Never
+
+from grkernel import activity
+from grkernel.errors import ArgumentError, GrKernelError, UnsupportedError
+from grkernel.runtime.contract.device import Dim3, Launch, Memory, RepeatableLaunch
+from grkernel.runtime.kernels.documentation import OfRoutine, help_text, launch_signature
+from grkernel.runtime.kernels.routine import Routine
+from grkernel.runtime.launches.configuration import Configuration, Request
+from grkernel.runtime.launches.fastpath import generate_call
+from grkernel.runtime.launches.invocation import Invoker
+from grkernel.runtime.locks import new_lock
+from grkernel.runtime.placement import Scope, chosen, current, forget_keys_with, recorder
+from grkernel.tracebacks import hide_own_frames
+
+_DELEGATES_KEPT = 64
+_HELP = OfRoutine(help_text, "Call it with the kernel's arguments. Each call returns the launcher.")
+_choosing_calls = new_lock()
+
+
+class Launcher:
+    __doc__ = _HELP  # type: ignore[assignment, unused-ignore]
+    __signature__ = OfRoutine(launch_signature)
+    __slots__ = ("__weakref__", "_delegates", "_request", "_routine", "_stream")
+
+    def __init__(self, routine: Routine, request: Request, stream: Scope | None = None) -> None:
+        self._routine = routine
+        self._request = request
+        self._stream = stream
+        self._delegates: dict[tuple[Invoker, Scope | None], Launcher] = {}
+
+    def __call__(self, /, *arguments: Any, **named: Never) -> Launcher:
+        try:
+            return self._call_elsewhere(arguments, named)
+        except GrKernelError as error:
+            hide_own_frames(error)
+            raise
+
+    def _call_elsewhere(self, arguments: tuple[Any, ...], named: dict[str, Never]) -> Launcher:
+        """Hand over to the launcher for the current scope and, in a template, for these types."""
+        routine, stream = self._routine, self._stream
+        if named:
+            raise ArgumentError(
+                f"{routine.name}: pass arguments by position, got {next(iter(named))}=..."
+                f"\n    {routine.signature or routine.name}"
+            )
+        invoker = routine.invoker(stream.device if stream else current(), arguments)
+        key = (invoker, chosen.get())
+        delegate = self._delegates.get(key)
+        if delegate is None:
+            if (capture := recorder()) is not None:
+                capture.add_launch(routine, self._request, invoker, arguments)
+                return self
+            if len(self._delegates) >= _DELEGATES_KEPT:
+                self._delegates = {}
+            delegate = self._delegates[key] = _prepare(routine, self._request, invoker, stream)
+            if (scope := key[1]) is not None:
+                scope.kept_by(self)
+        delegate(*arguments)
+        return self
+
+    def _forget(self, scope: Scope) -> None:
+        forget_keys_with(scope, self._delegates)
+
+    def __repr__(self) -> str:
+        return f"<launcher {self._routine.name}{self._request}>"
+
+    def __copy__(self) -> Launcher:
+        return self  # as for a function
+
+    def __deepcopy__(self, memo: object) -> Launcher:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from grkernel.runtime.pickling import reduced
+
+        if self._stream is not None:
+            raise UnsupportedError(
+                f"{self._routine.name}: a launcher with a stream cannot be pickled; leave the "
+                "stream out, or send the kernel"
+            )
+        return reduced(Launcher, self._routine, self._request)
+
+
+class _PreparedLauncher(Launcher):
+    """For one kernel in one scope. Its subclasses have a generated `__call__`."""
+
+    __slots__ = ("_buffer", "_choice", "_configuration", "_invoker", "_launch", "_repeats")
+    _call_quickly: ClassVar[Callable[..., Launcher]]
+
+    def __init__(
+        self,
+        routine: Routine,
+        request: Request,
+        stream: Scope | None,
+        invoker: Invoker,
+        configuration: Configuration,
+        launch: Launch,
+    ) -> None:
+        super().__init__(routine, request, stream)
+        self._choice = chosen.get()
+        self._invoker = invoker
+        self._configuration = configuration
+        self._launch = launch
+        if isinstance(launch, RepeatableLaunch):
+            self._buffer, self._repeats = launch.buffer, launch.repeats
+
+    def _call_carefully(self, arguments: tuple[Any, ...]) -> Launcher:
+        self._invoker.invoke(self._launch, arguments)
+        self._routine.launches += 1
+        return self
+
+    def _call_observed(self, /, *arguments: Any, **named: Never) -> Launcher:
+        try:
+            if named or chosen.get() is not self._choice:
+                return self._call_elsewhere(arguments, named)
+            self._invoker.invoke(self._launch_observed, arguments)
+        except GrKernelError as error:
+            hide_own_frames(error)
+            raise
+        self._routine.launches += 1
+        return self
+
+    def _launch_observed(self, packed: bytes, memories: tuple[Memory | None, ...]) -> None:
+        invoker, detail = self._invoker, _summary(self._configuration)
+        with activity.span("launch", invoker.entry.signature.name, invoker.device.name, detail):
+            self._launch(packed, memories)
+
+
+def choose_calls() -> None:
+    """Follow a change of `activity.observer`, which no launch then has to look at."""
+    with _choosing_calls:
+        for kind in _PreparedLauncher.__subclasses__():
+            _choose_call(kind)
+
+
+def _choose_call(kind: Any) -> None:
+    kind.__call__ = kind._call_quickly if activity.observer is None else kind._call_observed
+
+
+def _summary(configuration: Configuration) -> str:
+    return f"grid {sizes_text(configuration.grid)}, block {sizes_text(configuration.block)}"
+
+
+def sizes_text(sizes: Dim3) -> str:
+    return "x".join(map(str, sizes)).removesuffix("x1").removesuffix("x1")
+
+
+def make_launcher(routine: Routine, request: Request, stream: Scope | None) -> Launcher:
+    device = stream.device if stream else current()
+    invoker = None if routine.is_template else routine.invoker(device, ())
+    if invoker is not None and recorder() is None:
+        return _prepare(routine, request, invoker, stream)
+    request.settle(routine.name, device, invoker.function if invoker else None)
+    return Launcher(routine, request, stream)
+
+
+def _prepare(
+    routine: Routine, request: Request, invoker: Invoker, stream: Scope | None
+) -> Launcher:
+    entry, device, scope = invoker.entry, invoker.device, stream or chosen.get()
+    configuration = request.settle(routine.name, device, invoker.function)
+    launch = invoker.prepare(configuration, scope.queue if scope else None)
+    types = tuple(parameter.type for parameter in entry.signature.parameters)
+    traits = (invoker.variables is not None, isinstance(launch, RepeatableLaunch))
+    kind = _launcher_class(types, entry.offsets, entry.sizes, device, *traits)
+    return kind(routine, request, stream, invoker, configuration, launch)
+
+
+@lru_cache(maxsize=256)
+def _launcher_class(*key: Any) -> type[_PreparedLauncher]:
+    """A class of its own saves a Python frame on each call. It holds no kernel and no array."""
+    members = {"__slots__": (), "_call_quickly": generate_call(*key), "__doc__": _HELP}
+    with _choosing_calls:
+        _choose_call(kind := type("Launcher", (_PreparedLauncher,), members))
+    return kind

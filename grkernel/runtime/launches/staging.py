@@ -1,0 +1,141 @@
+"""Host arrays as kernel arguments: borrowed where the device can reach them, else copied.
+
+A launch sees the same on any device. Contiguous arguments that overlap, overlap for the kernel
+too. Any other array is copied in and back in C order, and one that is passed twice is copied once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from grkernel.runtime.arrays.conversion import Array
+from grkernel.runtime.arrays.region import bytes_of
+from grkernel.runtime.contract.device import Bytes, Device, Memory
+
+_KEPT_ALIGNMENT = 32  # the most that any type asks for
+
+
+class HostArgument(NamedTuple):
+    array: Array
+    is_written: bool
+    alignment: int
+
+
+class Placement(NamedTuple):
+    """What a kernel gets for a pointer."""
+
+    memory: Memory | None
+    address: int
+    reach: int
+
+
+class _Copy:
+    """A C-ordered, native, aligned stand-in for an array that is not all three."""
+
+    def __init__(self, original: Array) -> None:
+        self.original = original
+        self.is_written = False
+        self.before: Array | None = None
+        spare = np.zeros(original.nbytes + _KEPT_ALIGNMENT, np.uint8)
+        dtype = original.dtype.newbyteorder("=")
+        self.array: Array = np.ndarray(
+            original.shape, dtype, spare, -_address(spare) % _KEPT_ALIGNMENT
+        )
+        self.array[...] = original
+
+    def write_back(self) -> None:
+        if self.before is None:
+            self.original[...] = self.array
+        else:
+            raw = np.dtype((np.void, self.array.itemsize))
+            np.copyto(
+                self.original, self.array, where=self.array.view(raw) != self.before.view(raw)
+            )
+
+
+class Staging:
+    """Puts host arrays on a device. After the launch, `finish` brings the results back."""
+
+    def __init__(self, device: Device, arguments: list[HostArgument]) -> None:
+        self._copies: dict[object, _Copy] = {}
+        self._downloads: dict[tuple[int, int], tuple[Memory, int, Bytes]] = {}
+        buffers = [bytes_of(self._usable(argument)) for argument in arguments]
+        self._guard_overlapping_writes(arguments)
+
+        placements: dict[int, Placement] = {}
+        for index, data in enumerate(buffers):
+            if (memory := device.borrow(data)) is not None:
+                placements[index] = Placement(memory, memory.address, data.size)
+        unreachable = {index: data for index, data in enumerate(buffers) if index not in placements}
+        for group in _overlapping_groups(unreachable):
+            placements.update(self._upload(device, group, arguments))
+        self.placements = [placements[index] for index in range(len(arguments))]
+
+    def finish(self) -> None:
+        for memory, offset, data in self._downloads.values():
+            memory.download(offset, data)
+        for copy in self._copies.values():
+            if copy.is_written:
+                copy.write_back()
+
+    def _usable(self, argument: HostArgument) -> Array:
+        array = argument.array
+        if (
+            array.flags.c_contiguous
+            and array.flags.aligned
+            and array.dtype == array.dtype.newbyteorder("=")
+            and (
+                argument.alignment <= array.dtype.alignment
+                or _address(array) % argument.alignment == 0
+            )
+        ):
+            return array
+        key = (_address(array), array.shape, array.strides, array.dtype)
+        if key not in self._copies:
+            self._copies[key] = _Copy(array)
+        self._copies[key].is_written |= argument.is_written
+        return self._copies[key].array
+
+    def _guard_overlapping_writes(self, arguments: list[HostArgument]) -> None:
+        """Copying all of an array back would undo what the kernel wrote through another name."""
+        for copy in self._copies.values():
+            writers = (each.array for each in arguments if each.is_written)
+            if copy.is_written and sum(np.may_share_memory(copy.original, x) for x in writers) > 1:
+                copy.before = copy.array.copy()
+
+    def _upload(
+        self, device: Device, group: list[tuple[int, int, Bytes]], arguments: list[HostArgument]
+    ) -> Iterator[tuple[int, Placement]]:
+        base = group[0][0] - group[0][0] % _KEPT_ALIGNMENT
+        memory = device.allocate(max(start + data.size for start, _, data in group) - base)
+        uploaded = 0
+        for start, index, data in group:
+            offset = start - base
+            if offset + data.size > uploaded:
+                skipped = max(uploaded - offset, 0)
+                memory.upload(offset + skipped, data[skipped:])
+                uploaded = offset + data.size
+            if arguments[index].is_written:
+                self._downloads[start, data.size] = (memory, offset, data)
+            yield index, Placement(memory, memory.address + offset, data.size)
+
+
+def _overlapping_groups(buffers: dict[int, Bytes]) -> Iterator[list[tuple[int, int, Bytes]]]:
+    """Lists of (address, index, data), in order of address."""
+    group: list[tuple[int, int, Bytes]] = []
+    end = 0
+    for start, index in sorted((_address(data), index) for index, data in buffers.items()):
+        if group and start >= end:
+            yield group
+            group = []
+        group.append((start, index, buffers[index]))
+        end = max(end, start + buffers[index].size)
+    if group:
+        yield group
+
+
+def _address(array: Array) -> int:
+    return int(array.ctypes.data)

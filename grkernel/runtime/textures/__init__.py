@@ -1,0 +1,1 @@
+"""`Texture`, its formats, and its use as an argument."""

@@ -1,0 +1,76 @@
+"""Textures as the arguments of kernels."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from grkernel.errors import UnsupportedError
+from grkernel.runtime.arrays.conversion import Misfit
+
+if TYPE_CHECKING:
+    from grkernel.runtime.contract.device import Device
+    from grkernel.runtime.launches.packing import Field
+
+
+class Handle(int):
+    """A texture or surface object. It keeps its texels alive, in a recorded launch too."""
+
+    _owner: object
+    _device: Device
+
+    def __new__(cls, number: int, owner: object, device: Device) -> Handle:
+        handle = super().__new__(cls, number)
+        handle._owner, handle._device = owner, device
+        return handle
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+class HasHandle(ABC):
+    """It is no integer itself, so that no launch packs it without checking its device."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def handle(self) -> Handle: ...
+
+
+class Surface(HasHandle):
+    """A Texture's texels, to be passed for a `cudaSurfaceObject_t`."""
+
+    __slots__ = ("_handle",)
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+
+    @property
+    def handle(self) -> Handle:
+        return self._handle
+
+    def __repr__(self) -> str:
+        return f"<surface on {self._handle._device.name}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("a surface cannot be pickled or copied; use its Texture")
+
+
+def taking_textures(field: Field, device: Device) -> Field:
+    """The field of an unsigned 64-bit parameter, which is all that CUDA's handle types are."""
+    if field.format != "Q":
+        return field
+
+    def convert(value: Any) -> Any:
+        handle = value.handle if isinstance(value, HasHandle) else value
+        if not isinstance(handle, Handle):
+            return field.convert(value)
+        if handle._device is not device:
+            raise Misfit(
+                f"the Texture is on {handle._device.name} and the launch on {device.name}; a "
+                "Texture does not move, so create one on each device"
+            )
+        return handle
+
+    return field._replace(convert=convert)
