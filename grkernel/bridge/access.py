@@ -25,7 +25,7 @@ def member(owner: object, name: object) -> Any:
         raise ArgumentError(f"expected the name of a member, got {describe(name)}")
     if name.startswith("_") or not _has_members(owner):
         raise AttributeError(f"{describe(owner)} has no public member {name!r}")
-    if name == "view" and isinstance(owner, DeviceArray):
+    if name == "view" and (owner is DeviceArray or isinstance(owner, DeviceArray)):
         raise UnsupportedError("view() lends memory to Python only; use copyFrom and copyTo")
     return getattr(owner, name)
 

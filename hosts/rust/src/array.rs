@@ -184,7 +184,12 @@ impl<T: Element> TryFrom<Value> for DeviceArray<T> {
     fn try_from(value: Value) -> Result<Self> {
         if let Value::Object(object) = &value {
             if matches!(object.get("dtype"), Ok(Value::Text(name)) if name == T::NAME) {
-                return Ok(Self::of(object.clone()));
+                // A texture and a lazy array have a type too, but the client has no shape for them.
+                let array = Self::of(object.clone());
+                let shape: Vec<Value> = object.get("shape")?.try_into()?;
+                if shape.len() == array.shape().len() {
+                    return Ok(array);
+                }
             }
         }
         Err(value.is_not(&format!("a DeviceArray of {}", T::NAME)))

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 
 use crate::runtime::Session;
@@ -56,9 +57,11 @@ impl Object {
 
     /// Python's `with object as entered`, for a device, a stream, `capture()` or `check(level)`.
     pub fn within<T>(&self, block: impl FnOnce(Value) -> Result<T>) -> Result<T> {
-        let result = block(self.session().operate("enter", args![self])?);
-        let left = self.session().operate("leave", args![self, result.is_err()]);
-        result.and_then(|value| left.map(|_| value))
+        let entered = self.session().operate("enter", args![self])?;
+        let result = panic::catch_unwind(AssertUnwindSafe(|| block(entered)));
+        let left = self.session().operate("leave", args![self, !matches!(result, Ok(Ok(_)))]);
+        let value = result.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
+        left.map(|_| value)
     }
 
     /// `raw` must be of `session`, and nobody else may release it.
