@@ -9,9 +9,14 @@ each sample of each of these, taking them in turns, and the median counts:
   `synchronize`, loaded one by one;
 - `pipe_in`, `pipe_out`: 64 MiB written to `cat >/dev/null`, and read from `cat /dev/zero`;
 - `copy_in`, `copy_out`: `copyFrom` and `copyTo` of 64 MiB.
+
+A round trip between two cores can take ten times as long as on one. So the program is pinned to a
+core, and its children, `cat` and the runtime, first to the same and then to another.
 """
 
 import os
+import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -27,27 +32,41 @@ HERE = Path(__file__).resolve().parent
 
 
 def run(names: Sequence[str] = ()) -> None:
+    cores = sorted(os.sched_getaffinity(0))[:2]
     for name in names or languages.NAMES:
         if missing := languages.missing_tools(name):
             print(f"\nSkipped {name}: it needs {', '.join(missing)}")
             continue
-        times = _measure(name)
-        report.heading(f"From {name}", "bare pipe", "time")
-        report.at_most(f"{name}: a launch", times["launch"], times["round_trip"], 2)
-        report.at_most(f"{name}: an element", times["element"], times["round_trip"], 0.1)
-        report.at_most(f"{name}: copying 64 MiB in", times["copy_in"], times["pipe_in"], 2)
-        report.at_most(f"{name}: copying 64 MiB out", times["copy_out"], times["pipe_out"], 2)
+        language = languages.load(name)
+        [source] = HERE.glob(f"[Mm]easure{language.SUFFIX}")
+        with tempfile.TemporaryDirectory() as folder:
+            language.install(Path(folder))
+            command = language.build(source, Path(folder))
+            for placement, core in zip(("one core", "two cores"), cores, strict=False):
+                _report(f"{name}, {placement}", _measure(command, cores[0], core))
 
 
-def _measure(name: str) -> dict[str, float]:
-    language = languages.load(name)
-    [source] = HERE.glob(f"[Mm]easure{language.SUFFIX}")
+def _report(name: str, times: dict[str, float]) -> None:
+    report.heading(f"From {name}", "bare pipe", "time")
+    report.at_most(f"{name}: a launch", times["launch"], times["round_trip"], 2)
+    report.at_most(f"{name}: an element", times["element"], times["round_trip"], 0.1)
+    report.at_most(f"{name}: 64 MiB in", times["copy_in"], times["pipe_in"], 2)
+    report.at_most(f"{name}: 64 MiB out", times["copy_out"], times["pipe_out"], 2)
+
+
+def _measure(command: list[str], core: int, childrens_core: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        language.install(Path(folder))
+        for name, program in (("cat", shutil.which("cat")), ("python", sys.executable)):
+            pinned = shlex.join(["taskset", "-c", str(childrens_core), str(program)])
+            Path(folder, name).write_text(f'#!/bin/sh\nexec {pinned} "$@"\n')
+            Path(folder, name).chmod(0o755)
+        variables = {
+            "PATH": folder + os.pathsep + os.environ["PATH"],
+            "GRKERNEL_PYTHON": os.path.join(folder, "python"),
+            "GRKERNEL_DEVICE": "cpu",
+        }
         output = subprocess.check_output(
-            language.build(source, Path(folder)),
-            env=os.environ | {"GRKERNEL_PYTHON": sys.executable, "GRKERNEL_DEVICE": "cpu"},
-            text=True,
+            ["taskset", "-c", str(core), *command], env=os.environ | variables, text=True
         )
     samples = defaultdict(list)
     for figure, seconds in map(str.split, output.splitlines()):

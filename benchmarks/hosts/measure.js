@@ -7,6 +7,7 @@ const { CU: cu } = require('grkernel')
 /** Starts a shell command on two pipes, and gives our ends. */
 function peer(name, command) {
   const [input, output] = ['in', 'out'].map((end) => path.join(__dirname, `${name}.${end}`))
+  for (const end of [input, output]) fs.rmSync(end, { force: true })
   execFileSync('mkfifo', [input, output])
   spawn('sh', ['-c', `exec <"$0" >"$1"; exec ${command}`, input, output], { stdio: 'ignore' }).unref()
   return { input: fs.openSync(input, 'w'), output: fs.openSync(output, 'r') }

@@ -25,8 +25,10 @@ class _Stdout(io.TextIOBase):
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
+        self.has_written = False
 
     def write(self, text: str) -> int:
+        self.has_written = True
         data = memoryview(text.encode(errors="replace"))
         while data:
             data = data[os.write(self._descriptor, data) :]
@@ -43,7 +45,7 @@ class Output:
         self._printed, printing = os.pipe()
         os.dup2(printing, 1)
         sys.stdout.flush()
-        sys.stdout = _Stdout(printing)
+        sys.stdout = self._stdout = _Stdout(printing)
         warnings.showwarning = self._keep_warning
         libc = ctypes.CDLL(None)
         self._c_stdout = ctypes.c_void_p.in_dll(libc, "stdout")
@@ -56,13 +58,25 @@ class Output:
 
     def reply(self, kind: bytes, body: Body) -> None:
         """Send a frame, after all that has been printed."""
+        self._catch_up()
+        with self._lock:
+            self._channel.send(kind, body)
+
+    def reply_to_launch(self, frame: bytes) -> None:
+        """Kernels print only through `sys.stdout`, so most launches need not look at the pipe."""
+        if self._stdout.has_written or self._warnings:
+            self._catch_up()
+        with self._lock:
+            self._channel.write(frame)
+
+    def _catch_up(self) -> None:
+        self._stdout.has_written = False
         self._flush_c(self._c_stdout)
         with self._lock:
             while self._waiting(0):
                 self._send_piece()
             while self._warnings:
                 self._channel.send(b"w", self._warnings.pop(0))
-            self._channel.send(kind, body)
 
     def _relay(self) -> None:
         """A long call shows its output as it goes, and never waits on a full pipe."""

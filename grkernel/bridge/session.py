@@ -16,6 +16,7 @@ from grkernel.bridge.lifetime import Lifetime
 from grkernel.bridge.memory import Memories
 from grkernel.bridge.operations import OPERATIONS
 from grkernel.bridge.output import Output
+from grkernel.bridge.repeats import Repeats
 from grkernel.errors import UnsupportedError
 from grkernel.runtime.kernels.kernel import Kernel
 from grkernel.runtime.launches.launcher import Launcher
@@ -36,24 +37,29 @@ class Session:
         self._memories = Memories()
         self._decoder = Decoder(self._handles)
         self._encoder = Encoder(self._handles, self._memories)
+        self._repeats = Repeats(self._handles)
         self._failed_write: Exception | None = None
 
     def serve(self) -> int:
         """Returns the exit status after a malformed frame. Raises when the host has gone."""
+        receive, output = self._channel.receive, self._output
         try:
             while True:
-                kind, body = self._channel.receive()
+                kind, body = receive()
                 if kind == b"W":
                     self._write(body)
                 elif kind == b"X":
                     self._release(body)
+                elif type(reply := self._answer(kind, body)) is bytes:
+                    output.reply_to_launch(reply)
                 else:
-                    self._output.reply(*self._answer(kind, body))
+                    output.reply(*reply)
         except ProtocolError as error:
             self._output.reply(*self._report(error))
             return 2
 
-    def _answer(self, kind: bytes, body: Any) -> Reply:
+    def _answer(self, kind: bytes, body: Any) -> Any:
+        """A `Reply`, or the whole frame that answers a repeated launch."""
         lifetime = self._lifetime
         try:
             try:
@@ -61,9 +67,10 @@ class Session:
                 if self._failed_write is not None:
                     failure, self._failed_write = self._failed_write, None
                     raise failure
-                if kind == b"R":
-                    return self._read(body)
-                return self._perform(kind, self._decoder.decode(body))
+                for repeat in self._repeats.get(len(body), ()):
+                    if launched := repeat(kind, body):
+                        return launched
+                return self._read(body) if kind == b"R" else self._perform(kind, body)
             finally:
                 lifetime.is_interruptible, lifetime.request = False, None
         except ProtocolError:
@@ -74,16 +81,21 @@ class Session:
             if self._decoder.lent:
                 self._return_host_arrays()
 
-    def _perform(self, kind: bytes, values: list[Any]) -> Reply:
+    def _perform(self, kind: bytes, body: bytes) -> Reply:
+        values = self._decoder.decode(body)
         if len(values) < (1 if kind == b"C" else 2):
             raise ProtocolError(f"a request of kind {kind!r} has too few values")
         target = values.pop(0)
         if kind == b"C":
             result = self._call(target, values)
+            if isinstance(target, Launcher):
+                self._repeats.learn(kind, body)
         elif kind == b"L":
             if type(configuration := values.pop(0)) is not tuple:
                 raise ProtocolError("a launch's configuration must be a list")
             self._call(self._call(target, [*configuration]), values)
+            if isinstance(target, Kernel):
+                self._repeats.learn(kind, body)
             return _NOTHING
         elif kind == b"O":
             if type(target) is not str or target not in OPERATIONS:

@@ -8,13 +8,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -76,7 +76,7 @@ struct grk_object {
 };
 
 struct grk_session {
-    int socket; /* -1 once the runtime has ended */
+    int requests[2], replies; /* -1 once the runtime has ended */
     pid_t owner, child, runtime;
     char *message;
     char ending[512];
@@ -135,19 +135,34 @@ static void forget_pages(grk_session *s) {
     }
 }
 
+static void close_end(int *end) {
+    if (*end >= 0) close(*end);
+    *end = -1;
+}
+
+/* False if the child has ended. We hold the pipe's reading end too, so that no write raises SIGPIPE;
+ * one that would block therefore watches the other pipe. */
+static bool write_all(grk_session *s, const void *bytes, size_t size) {
+    for (size_t at = 0; at < size;) {
+        struct pollfd ends[] = {{s->requests[1], POLLOUT, 0}, {s->replies, 0, 0}};
+        ssize_t sent = write(s->requests[1], (const char *)bytes + at, size - at);
+        if (sent >= 0) at += (size_t)sent;
+        else if (errno == EAGAIN ? poll(ends, 2, -1) > 0 && ends[1].revents : errno != EINTR) return false;
+    }
+    return true;
+}
+
 /* Gives the child's wait status, or -1. A process that was forked leaves its parent's child alone. */
 static int stop_child(grk_session *s, bool at_once) {
     int status = -1;
+    bool is_ours = s->replies >= 0 && s->child > 0 && s->owner == getpid();
     forget_pages(s);
-    if (s->socket < 0) return status;
     s->runtime = 0;
-    if (s->child > 0 && s->owner == getpid()) {
-        shutdown(s->socket, SHUT_RDWR);
-        if (at_once && waitpid(s->child, &status, WNOHANG) == 0) kill(s->child, SIGKILL);
-        while (status == -1 && waitpid(s->child, &status, 0) < 0 && errno == EINTR) {}
-    }
-    close(s->socket);
-    s->socket = -1;
+    if (is_ours && !at_once) write_all(s, "\0\0\0\0Q", HEADER_BYTES); /* A fork may hold the pipe open. */
+    close_end(&s->requests[0]), close_end(&s->requests[1]), close_end(&s->replies);
+    if (!is_ours) return status;
+    if (at_once && waitpid(s->child, &status, WNOHANG) == 0) kill(s->child, SIGKILL);
+    while (status == -1 && waitpid(s->child, &status, 0) < 0 && errno == EINTR) {}
     return status;
 }
 
@@ -174,18 +189,13 @@ static grk_status malformed(grk_session *s) {
 }
 
 static grk_status check_open(grk_session *s) {
-    if (s->socket < 0) return fail(s, GRK_CONNECTION_ERROR, "%s", s->ending);
+    if (s->replies < 0) return fail(s, GRK_CONNECTION_ERROR, "%s", s->ending);
     if (s->owner != getpid()) return end(s, "a forked process must open a session of its own");
     return GRK_OK;
 }
 
 static grk_status send_bytes(grk_session *s, const void *bytes, size_t size) {
-    for (size_t at = 0; at < size;) {
-        ssize_t sent = send(s->socket, (const char *)bytes + at, size - at, MSG_NOSIGNAL);
-        if (sent < 0 && errno != EINTR) return died(s);
-        if (sent > 0) at += (size_t)sent;
-    }
-    return GRK_OK;
+    return write_all(s, bytes, size) ? GRK_OK : died(s);
 }
 
 static grk_status receive_bytes(grk_session *s, void *target, size_t size) {
@@ -197,11 +207,11 @@ static grk_status receive_bytes(grk_session *s, void *target, size_t size) {
             s->input_start += got;
         } else {
             bool is_direct = size >= sizeof s->input;
-            ssize_t read = recv(s->socket, is_direct ? at : s->input, is_direct ? size : sizeof s->input, 0);
-            if (read < 0 && errno == EINTR) continue;
-            if (read <= 0) return died(s);
-            if (is_direct) got = (size_t)read;
-            else s->input_start = 0, s->input_end = (size_t)read;
+            ssize_t came = read(s->replies, is_direct ? at : s->input, is_direct ? size : sizeof s->input);
+            if (came < 0 && errno == EINTR) continue;
+            if (came <= 0) return died(s);
+            if (is_direct) got = (size_t)came;
+            else s->input_start = 0, s->input_end = (size_t)came;
         }
         at += got;
         size -= got;
@@ -209,22 +219,31 @@ static grk_status receive_bytes(grk_session *s, void *target, size_t size) {
     return GRK_OK;
 }
 
-/* A socket pair, since a write to a dead child's pipe would raise SIGPIPE. Gives 0 or an errno. */
-static int spawn_child(grk_session *s) {
+/* Its ends are above 2, since the program may have closed its stdout. Gives 0 or an errno. */
+static int open_pipe(int *reading, int *writing) {
     int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return errno;
-    s->socket = fcntl(ends[0], F_DUPFD_CLOEXEC, 3); /* The program may have closed its stdout. */
-    int error = s->socket < 0 ? errno : 0;
+    if (pipe2(ends, O_CLOEXEC)) return errno;
+    *reading = fcntl(ends[0], F_DUPFD_CLOEXEC, 3);
+    *writing = fcntl(ends[1], F_DUPFD_CLOEXEC, 3);
+    int error = *reading < 0 || *writing < 0 ? errno : 0;
+    close(ends[0]), close(ends[1]);
+    return error;
+}
+
+/* Gives 0 or an errno. */
+static int spawn_child(grk_session *s) {
+    int output = -1, error = open_pipe(&s->requests[0], &s->requests[1]);
+    if (!error) error = open_pipe(&s->replies, &output);
+    if (!error && fcntl(s->requests[1], F_SETFL, O_NONBLOCK)) error = errno;
     posix_spawn_file_actions_t actions;
     if (!error && !(error = posix_spawn_file_actions_init(&actions))) {
         char *words[] = {(char *)"sh", (char *)"-c", (char *)COMMAND, NULL};
-        error = posix_spawn_file_actions_adddup2(&actions, ends[1], 0);
-        if (!error) error = posix_spawn_file_actions_adddup2(&actions, ends[1], 1);
+        error = posix_spawn_file_actions_adddup2(&actions, s->requests[0], 0);
+        if (!error) error = posix_spawn_file_actions_adddup2(&actions, output, 1);
         if (!error) error = posix_spawn(&s->child, "/bin/sh", &actions, NULL, words, environ);
         posix_spawn_file_actions_destroy(&actions);
     }
-    close(ends[0]);
-    close(ends[1]);
+    close_end(&output);
     return error;
 }
 
@@ -532,7 +551,7 @@ static grk_status await_reply(grk_session *s, grk_object *target, void *room, si
         if (reserve(s, &s->body, (size_t)size + 1)) return end(s, "out of memory for a reply");
         TRY(receive_bytes(s, s->body.bytes, size));
         grk_status status = take_frame(&(reader){s, s->body.bytes, s->body.bytes + size, target}, kind, result);
-        if (status && kind == 'w' && s->socket >= 0) continue; /* no memory to show it: the reply follows */
+        if (status && kind == 'w' && s->replies >= 0) continue; /* no memory to show it: the reply follows */
         if (status) grk_value_free(result);
         if (status || kind == 'r') return status;
     }
@@ -714,7 +733,7 @@ grk_status grk_open(grk_session **session) {
     if (!session) return GRK_ARGUMENT_ERROR;
     grk_session *s = *session = calloc(1, sizeof *s);
     if (!s) return GRK_OTHER_ERROR;
-    s->socket = -1;
+    s->requests[0] = s->requests[1] = s->replies = -1;
     s->owner = getpid();
     return (s->root = new_object(s, 0, 0)) ? start_child(s) : out_of_memory(s);
 }
@@ -860,7 +879,7 @@ grk_status grk_operate(grk_session *s, const char *name, const grk_value *operan
 void grk_release(grk_object *o) {
     if (!o || o == o->session->root || --o->references) return;
     grk_session *s = o->session;
-    if (s->socket >= 0 && !check_open(s)) send_raw(s, 'X', &o->handle, 4, 0);
+    if (s->replies >= 0 && !check_open(s)) send_raw(s, 'X', &o->handle, 4, 0);
     if ((*o->link = o->next)) o->next->link = o->link;
     free(o);
 }

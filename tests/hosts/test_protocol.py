@@ -300,3 +300,34 @@ def test_the_runtime_ends_with_its_parent_though_the_pipe_stays_open(environment
         runtime = struct.unpack("<8sII", host.stdout.read(16))[2]
         host.kill()
         processes.wait_until(lambda: processes.status(runtime) is None)
+
+
+@pytest.mark.parametrize("kind", [b"L", b"C"])
+def test_repeated_launches_are_served_as_the_first_is(client, kind):
+    source = """__global__ void f(double* a, double x, bool is_loud) {
+        if (is_loud) printf("%g ", x);
+        if (threadIdx.x + threadIdx.y == 0) *a = x * blockDim.x * blockDim.y;
+    }"""
+    kernel = client.ask(b"I", CU, "buildkernel", source)
+    first, second = (client.ask(b"I", CU, "DeviceArray", "double", 1) for _ in range(2))
+
+    def launch(block, *arguments):
+        head = [kernel, [1, block]] if kind == b"L" else [client.ask(b"C", kernel, 1, block)]
+        return client.ask(kind, *head, *arguments)
+
+    client.printed = b""
+    for n in range(1, 9):  # Requests of one size, with other handles, numbers and tags.
+        for array, x, sent in [(first, n, n), (second, n / 4, struct.pack("<cd", b"d", n / 4))]:
+            assert launch([n, 2], array, sent, b"F") == (None if kind == b"L" else "itself")
+            assert client.ask(b"O", "item", array, 0) == x * n * 2
+        launch([n, 2], first, n, b"T")
+        assert client.printed.split() == [b"%d" % m for m in range(1, n + 1) for _ in range(2 * m)]
+    client.send(frame(b"X", struct.pack("<I", second.handle)))
+    for block, array, words in [
+        ([1, 2], second, "released"),
+        ([1, 2], kernel, "f: "),
+        ([1024, 2], first, "LaunchError"),
+    ]:
+        with pytest.raises(Failure, match=words):
+            launch(block, array, 1, b"F")
+    assert "cannot be called" in client.refusal(b"C", first, first, 1, b"F")[1]

@@ -55,11 +55,7 @@ FLOAT_SPLITTER <- 2^29 + 1
     page <- array$page
     if (position <= page$base || position > page$last) page <- turn_to_page(array, position)
     if (!is.null(item) && !is.null(page)) {
-      items <- page$items # Changed where it is, the whole page would be copied.
-      page$items <- NULL
-      items[[position - page$base]] <- item
-      page$items <- items
-      page$is_changed <- TRUE
+      page$store(position, item)
       return(x)
     }
   }

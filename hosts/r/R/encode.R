@@ -32,14 +32,15 @@ encode_all <- function(runtime, values, depth) {
   for (at in seq_along(values)) {
     value <- values[[at]]
     parts[[at]] <- if (is.object(value)) {
-      encode_object(runtime, value, depth)
+      remote <- attr(value, "remote", TRUE)
+      if (identical(remote$runtime, runtime)) remote$reference else encode_object(runtime, value, depth)
     } else if (is.numeric(value) && length(value) == 1L && is.null(dim(value))) {
       encode_number(value)
     } else {
       encode_other(runtime, value, depth)
     }
   }
-  unlist(parts, FALSE, FALSE)
+  c(parts, recursive = TRUE)
 }
 
 encode_number <- function(value) {
@@ -55,11 +56,7 @@ refuse_missing <- function() fail("ArgumentError", "cannot pass NA to grkernel; 
 
 encode_object <- function(runtime, value, depth) {
   remote <- attr(value, "remote", exact = TRUE)
-  if (!is.null(remote)) {
-    if (is.null(remote$runtime)) return(runtime$root$reference)
-    if (!identical(remote$runtime, runtime)) refuse(remote$runtime)
-    return(remote$reference)
-  }
+  if (!is.null(remote)) return(if (is.null(remote$runtime)) runtime$root$reference else refuse(remote$runtime))
   if (inherits(value, "grkernel_tagged")) {
     return(switch(value$tag,
       p = encode_text("p", value$value),

@@ -58,7 +58,7 @@ call_remote <- function(remote, arguments) {
     is_named <- nzchar(names(arguments))
     arguments <- c(arguments[!is_named], list(tagged("k", arguments[is_named])))
   }
-  result <- request(remote$runtime, "C", c(remote$self, arguments))
+  result <- request(remote$runtime, "C", c(list(remote$self), arguments))
   if (is.null(result) || identical(attr(result, "remote", exact = TRUE), remote)) invisible(result) else result
 }
 

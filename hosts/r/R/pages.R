@@ -6,6 +6,18 @@ MAX_PAGES <- 4096L
 # A page holds the elements after number `base` of its memory, up to `last`, counted from 1.
 NO_PAGE <- list(base = 0, last = 0)
 
+# Its own `store` changes `items` in place, where `page$items[[at]] <- item` would copy them all.
+new_page <- function(memory, type, base, last, bytes) {
+  items <- unpack(type, bytes)
+  is_changed <- FALSE
+  store <- function(position, item) {
+    items[[position - base]] <<- item
+    is_changed <<- TRUE
+  }
+  list(memory, base, last) # Forces them, or the page would keep its caller's array alive.
+  environment()
+}
+
 # Makes the page with this element the array's current one. NULL if Python must be asked.
 turn_to_page <- function(array, position) {
   type <- array$type
@@ -19,10 +31,7 @@ turn_to_page <- function(array, position) {
     if (length(runtime$pages) >= MAX_PAGES) flush_pages(runtime)
     bytes <- read_memory(runtime, array$memory, base * type$bytes, PAGE_BYTES)
     if (is.null(bytes)) return(NULL)
-    page <- list2env(parent = emptyenv(), list(
-      memory = array$memory, type = type, base = base, last = base + count, bytes = bytes,
-      items = unpack(type, bytes), is_changed = FALSE
-    ))
+    page <- new_page(array$memory, type, base, base + count, bytes)
     runtime$pages[[length(runtime$pages) + 1L]] <- page
     runtime$page_at[[place]] <- page
   }

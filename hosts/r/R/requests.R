@@ -2,6 +2,7 @@
 
 MAX_BODY_BYTES <- 2^30
 COLLECTION_BYTES <- 2^28
+NO_BYTES <- raw()
 SAME_HEADER <- c(as.raw(c(1, 0, 0, 0)), charToRaw("r"))
 SAME_BODY <- charToRaw("S")
 
@@ -69,7 +70,7 @@ break_off <- function(runtime, error) {
   abandon(runtime, paste0("a call to grkernel broke off, which ended its runtime: ", message))
 }
 
-read_bytes <- function(connection, size) checked_length(readBin(connection, "raw", size), size)
+read_bytes <- function(connection, size) checked_length(readBin(connection, NO_BYTES, size), size)
 
 checked_length <- function(values, count) if (length(values) == count) values else fail("ended", "no more output")
 
@@ -77,9 +78,9 @@ receive <- function(runtime, target, readable) {
   replies <- runtime$replies
   repeat {
     header <- read_bytes(replies, 5L)
-    if (identical(header, SAME_HEADER)) {
+    if (all(header == SAME_HEADER)) {
       body <- read_bytes(replies, 1L)
-      return(if (identical(body, SAME_BODY)) target else decode(runtime, body, 1L)[[1L]])
+      return(if (body == SAME_BODY) target else decode(runtime, body, 1L)[[1L]])
     }
     size <- count_of(header[1:4])
     kind <- rawToChar(header[5L])

@@ -15,7 +15,9 @@ module GrKernel
     ATOMIC_BYTES = 4000 # With a header, within PIPE_BUF.
     QUIT = [0, "Q"].pack("L<a").freeze
 
-    def initialize
+    # The block runs when the runtime has ended.
+    def initialize(&on_ending)
+      @on_ending = on_ending
       input, @requests = IO.pipe(binmode: true)
       @replies, output = IO.pipe(binmode: true)
       [@requests, @replies].each { |pipe| pipe.nonblock = false } # It saves two system calls a reply.
@@ -26,6 +28,7 @@ module GrKernel
       check_greeting
     end
 
+    def ended? = !@ending.nil?
     def open? = @ending.nil? && @host == Process.pid
 
     def check_open
@@ -73,6 +76,7 @@ module GrKernel
     # Returns the error that any further use raises.
     def close(reason)
       @ending = reason
+      @on_ending.call
       @requests.write_nonblock(QUIT, exception: false) unless @writer # A fork may hold the pipe open.
       ConnectionError.new(reason)
     rescue Errno::EPIPE, IOError

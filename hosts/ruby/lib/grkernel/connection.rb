@@ -11,10 +11,12 @@ module GrKernel
   # Requests and their replies, for one thread at a time.
   class Connection
     WRITE_BYTES = 1 << 28
+    SHORTEST_RESULT = [1, "r"].pack("L<a").freeze
     STARTING = Mutex.new
     @current = nil
 
     class << self
+      def forget_pages = @current&.pages&.forget
       def running = (@current if @current&.open?)
 
       # The runtime starts on first use, and again after it has ended or this process was forked.
@@ -24,10 +26,10 @@ module GrKernel
     attr_reader :handles, :pages
 
     def initialize
-      @child = Child.new
+      @pages = Pages.new(self)
+      @child = Child.new { @pages.forget }
       @lock = Monitor.new
       @handles = Handles.new(self)
-      @pages = Pages.new(self)
       @is_waiting = false
       @marks = 0
     end
@@ -40,9 +42,12 @@ module GrKernel
       nil
     end
 
-    def exclusively(&)
+    def exclusively
       @child.check_open
-      @lock.synchronize(&)
+      @lock.synchronize do
+        @child.check_open if @child.ended? # Another thread may have had its turn meanwhile.
+        yield
+      end
     end
 
     def request(kind, values)
@@ -50,7 +55,7 @@ module GrKernel
         frame = Encoder.new(self).frame(kind, values)
         @pages.flush
         releases = @handles.take_releases
-        exchange(releases ? releases << frame : frame, values.first)
+        exchange(releases ? releases << frame : frame, values[0])
       end
     end
 
@@ -91,7 +96,6 @@ module GrKernel
     # An exception can strike between any two reads, so what is left of an abandoned reply cannot
     # be parsed. It ends where the echo of a new text does.
     def settle
-      @child.check_open
       while @is_waiting
         mark = "after abandoned call #{@marks += 1}."
         @child.write(Encoder.new(self).frame("O", ["text", mark]))
@@ -99,9 +103,14 @@ module GrKernel
       end
     end
 
+    def result(body, target) = body == "S" ? target : Decoder.new(body, @handles).value
+
     def receive(target, readable)
       while true
-        size, kind = @child.read(5).unpack("L<a")
+        header = @child.read(5)
+        return result(@child.read(1), target) if header == SHORTEST_RESULT
+
+        size, kind = header.unpack("L<a")
         unless kind == "b" ? size <= readable : size <= Encoder::MAX_BODY_BYTES && "repw".include?(kind)
           raise MalformedFrame, "it has the kind #{kind.inspect} and #{size} bytes"
         end
@@ -109,7 +118,7 @@ module GrKernel
 
         body = @child.read(size)
         case kind
-        when "r" then return body == "S" ? target : Decoder.new(body, @handles).value
+        when "r" then return result(body, target)
         when "e" then return Decoder.new(body, @handles).failure
         when "p" then $stdout.write(body.force_encoding($stdout.external_encoding || Encoding::UTF_8))
         else warn(Decoder.new(body, @handles).values(2).join(": "))
@@ -118,5 +127,11 @@ module GrKernel
     end
   end
 
-  private_constant :Connection
+  # A forked process must not go on using its parent's pages, and asking for the pid is too slow.
+  module ForkWatch
+    def _fork = super.tap { |pid| Connection.forget_pages if pid.zero? }
+  end
+  Process.singleton_class.prepend(ForkWatch)
+
+  private_constant :Connection, :ForkWatch
 end

@@ -30,6 +30,10 @@ module GrKernel
       @connection = handle.connection
       @type = layout.memory && TYPES[layout.dtype]
       @row = nil
+      @page = Pages::NO_PAGE
+      @extent = @type && layout.shape.size == 1 ? layout.shape[0] : 0 # 0 closes the shortest way.
+      @first_byte = @type && layout.offset * @type.bytes
+      @step = @extent > 0 ? layout.strides[0] * @type.bytes : 0
     end
 
     def dtype = @layout.dtype.dup
@@ -40,7 +44,8 @@ module GrKernel
     # An element, or a live view: `a[3]`, `m[3]`, `m[3, 4]`, `a[2..]`, `a[(0..).step(2)]`.
     def [](*key)
       start = _start(key)
-      value = start && @connection.exclusively { @connection.pages.load(@layout.memory, start, @type) }
+      value = start && @page.load(start, @type)
+      value = _on_page(start) { @page.load(start, @type) } if start && value.nil?
       return value unless value.nil?
       return _row(key[0]) if key.size == 1 && @layout.shape.size > 1 && _holds?(0, key[0])
 
@@ -49,8 +54,9 @@ module GrKernel
 
     def []=(*key, value)
       packed = (start = _start(key)) && @type.pack_one(value)
-      is_stored = packed && @connection.exclusively { @connection.pages.store(@layout.memory, start, packed) }
-      _operate("store", Slice.within(key.size == 1 ? key[0] : key), value) unless is_stored
+      return if packed && (@page.store(start, packed) || _on_page(start) { @page.store(start, packed) })
+
+      _operate("store", Slice.within(key.size == 1 ? key[0] : key), value)
     end
 
     def each
@@ -93,10 +99,19 @@ module GrKernel
 
     def _invoke(name, *arguments) = @connection.request("I", [self, name, *arguments])
     def _holds?(axis, index) = index.is_a?(Integer) && index >= 0 && index < @layout.shape[axis]
-    def _first_byte = @layout.offset * @type.bytes
+
+    def _on_page(start)
+      @connection.exclusively do
+        @page = @connection.pages.find(@layout.memory, start) || Pages::NO_PAGE
+        yield
+      end
+    end
 
     # The byte at which this element lies in the memory, or nil.
     def _start(key)
+      index = key[0]
+      return @first_byte + index * @step if key.size == 1 && Integer === index && index < @extent && index >= 0
+
       strides = @layout.strides
       return unless @type && key.size == strides.size
 
@@ -143,9 +158,9 @@ module GrKernel
     def _write(bytes)
       @connection.exclusively do
         @connection.pages.flush
-        @connection.read(@layout.memory, _first_byte, 0) or next
-        @connection.write(@layout.memory, _first_byte, bytes)
-        @connection.read(@layout.memory, _first_byte, 0)
+        @connection.read(@layout.memory, @first_byte, 0) or next
+        @connection.write(@layout.memory, @first_byte, bytes)
+        @connection.read(@layout.memory, @first_byte, 0)
       end
     end
 
@@ -164,7 +179,7 @@ module GrKernel
         @connection.pages.flush
         0.step(size, READ_BYTES).all? do |at|
           wanted = [READ_BYTES, size - at].min
-          piece = @connection.read(@layout.memory, _first_byte + at, wanted, at.zero? ? buffer : "".b)
+          piece = @connection.read(@layout.memory, @first_byte + at, wanted, at.zero? ? buffer : "".b)
           piece && (at.zero? || buffer << piece)
         end
       end

@@ -6,59 +6,69 @@ module GrKernel
     PAGE_BYTES = 16 << 10
     MAX_PAGES = 4096
 
-    Page = Struct.new(:bytes, :changed_from, :changed_to)
+    # It holds a memory's bytes from `first` up to `stop`, which is 0 once it is forgotten.
+    # Threads use it without a lock.
+    class Page
+      attr_accessor :stop
+
+      def initialize(memory, first, bytes)
+        @memory = memory
+        @first = first
+        @bytes = bytes
+        @stop = first + bytes.bytesize
+        @changed_from = PAGE_BYTES
+        @changed_to = 0
+      end
+
+      # Nil unless the page has the element at this byte of its memory.
+      def load(start, type) = (type.load(@bytes, start - @first) if start < @stop && start >= @first)
+
+      # False unless the page has the element, and will be written after this.
+      def store(start, packed)
+        return false unless start < @stop && start >= @first
+
+        at = start - @first
+        size = packed.bytesize
+        @bytes[at, size] = packed
+        @changed_from = at if at < @changed_from
+        @changed_to = at + size if at + size > @changed_to
+        @stop > 0
+      end
+
+      def flush(connection)
+        @stop = 0
+        from = @changed_from
+        connection.write(@memory, @first + from, @bytes.byteslice(from...@changed_to)) if from < @changed_to
+      end
+    end
+
+    NO_PAGE = Page.new(nil, 0, "").freeze
 
     def initialize(connection)
       @connection = connection
-      @by_memory = {}
-      @count = 0
+      @by_place = {}
     end
 
-    # The element at this byte of a memory; nil if Python must be asked.
-    def load(memory, start, type)
-      page = find(memory, start) or return
-      type.load(page.bytes, start % PAGE_BYTES)
-    end
+    # The page with this byte of a memory; nil if Python must be asked.
+    def find(memory, start)
+      number = start / PAGE_BYTES
+      place = (memory << 32) | number
+      known = @by_place[place]
+      return known if known && known.stop > 0
 
-    # Whether it could store the element.
-    def store(memory, start, packed)
-      page = find(memory, start) or return false
-      at = start % PAGE_BYTES
-      size = packed.bytesize
-      page.changed_from = at if at < page.changed_from
-      page.changed_to = at + size if at + size > page.changed_to
-      page.bytes[at, size] = packed
-      true
+      flush if known || @by_place.size >= MAX_PAGES # An exception may have cut a flush short.
+      bytes = @connection.read(memory, number * PAGE_BYTES, PAGE_BYTES) or return
+      @by_place[place] = Page.new(memory, number * PAGE_BYTES, bytes)
     end
 
     def flush
-      return if @by_memory.empty?
+      return if @by_place.empty?
 
-      @by_memory.each do |memory, pages|
-        pages.each do |number, page|
-          from = page.changed_from
-          next if from >= page.changed_to
-
-          @connection.write(memory, number * PAGE_BYTES + from, page.bytes.byteslice(from...page.changed_to))
-        end
-      end
-      @by_memory = {}
-      @count = 0
+      @by_place.each_value { |page| page.flush(@connection) }
+      @by_place.clear
     end
 
-    private
-
-    def find(memory, start)
-      number = start / PAGE_BYTES
-      @by_memory[memory]&.[](number) || fetch(memory, number)
-    end
-
-    def fetch(memory, number)
-      flush if @count >= MAX_PAGES
-      bytes = @connection.read(memory, number * PAGE_BYTES, PAGE_BYTES) or return
-      @count += 1
-      (@by_memory[memory] ||= {})[number] = Page.new(bytes, PAGE_BYTES, 0)
-    end
+    def forget = @by_place.each_value { |page| page.stop = 0 }
   end
 
   private_constant :Pages
