@@ -14,8 +14,8 @@ from typing import Any
 
 from grkernel.bridge.channel import HEADER
 from grkernel.bridge.handles import Handles
-from grkernel.runtime.kernel import Kernel
-from grkernel.runtime.launcher import Launcher
+from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.launches.launcher import Launcher
 
 # Launches, and gives the reply's frame; or does nothing to a request of another form.
 Repeat = Callable[[bytes, bytes], bytes | None]
