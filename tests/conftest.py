@@ -1,6 +1,7 @@
 """Chooses the device that the suite runs on: `pytest --device=cpu|sim|cuda`."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ TESTS = Path(__file__).resolve().parent
 FOLDERS_FOR_GPUS = (TESTS / "behaviour", TESTS / "cuda", TESTS / "hosts")
 DEVICES_BY_MARKER = {"cpu_only": ("cpu",), "gpu_only": ("sim", "cuda"), "sim_only": ("sim",)}
 CHILD_TIMEOUT_SECONDS = 180
+MISSING_EXTRA = re.compile(r"No module named '(dask|distributed|IPython|nbformat|scipy)\b")
 
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -58,6 +60,26 @@ def pytest_configure(config):
 def pytest_report_header(config):
     kind = config.getoption("--device")
     return f"device: {'simulated CUDA driver, no GPU' if kind == 'sim' else kind}"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    return _skipped_without_extra(report, collector.path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    return _skipped_without_extra(report, item.path)
+
+
+def _skipped_without_extra(report, path):
+    """A borrowed GPU machine may lack an optional package. CI may not."""
+    missing = report.failed and MISSING_EXTRA.search(report.longreprtext)
+    if missing and not os.environ.get("CI"):
+        report.outcome, report.longrepr = "skipped", (str(path), 0, f"needs {missing[1]}")
+    return report
 
 
 def pytest_collection_modifyitems(config, items):

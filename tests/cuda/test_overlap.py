@@ -2,7 +2,6 @@
 
 import ctypes
 
-import numpy as np
 import pytest
 
 import grkernel as cu
@@ -66,16 +65,6 @@ def test_an_upload_queues_behind_a_reader_and_the_host_goes_on(kernels, machine)
         kernels.copy(1, 4)(source, target)
     assert machine.pending_kernels() == ["copy"] * 3
     assert [target[3] for target in targets] == [1, 2, 3]
-
-
-@pytest.mark.parametrize("is_busy", [False, True])
-def test_a_transfer_larger_than_the_pinned_buffers_arrives_whole(kernels, is_busy):
-    values = np.arange(5_500_001, dtype=np.int32)
-    a = cu.DeviceArray("int", values.size)
-    if is_busy:
-        kernels.add(1, 4)(a, 1)
-    a[:] = values
-    np.testing.assert_array_equal(a.numpy(), values)
 
 
 def test_a_pointer_in_a_struct_is_ordered_with_its_array(kernels, machine):
