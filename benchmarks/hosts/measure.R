@@ -22,7 +22,7 @@ elements <- CU$DeviceArray("float", ELEMENTS)
 data <- rep(1, 2^23)
 bulk <- CU$DeviceArray("double", length(data))
 
-for (round in 1:3) {
+for (round in 1:5) {
   time("round_trip", CALLS, function() {
     for (i in 1:CALLS) {
       writeBin(message, echo_in)
@@ -31,18 +31,19 @@ for (round in 1:3) {
     }
   })
   time("launch", CALLS, function() for (i in 1:CALLS) put(1, 1)(target, i))
-  time("element", 2 * ELEMENTS, function() {
-    for (i in 1:ELEMENTS) elements[i] <- i
-    CU$synchronize()
-    sum <- 0
-    for (i in 1:ELEMENTS) sum <- sum + elements[i]
-    stopifnot(sum == ELEMENTS * (ELEMENTS + 1) / 2, target[1] == CALLS)
-  })
   time("pipe_in", 1, function() writeBin(data, sink))
   time("copy_in", 1, function() bulk$copyFrom(data))
   time("pipe_out", 1, function() readBin(source, "double", length(data)))
   time("copy_out", 1, function() copied <<- as.vector(bulk))
   stopifnot(identical(copied, data))
 }
+# Once, since it takes seconds.
+time("element", 2 * ELEMENTS, function() {
+  for (i in 1:ELEMENTS) elements[i] <- i
+  CU$synchronize()
+  sum <- 0
+  for (i in 1:ELEMENTS) sum <- sum + elements[i]
+  stopifnot(sum == ELEMENTS * (ELEMENTS + 1) / 2, target[1] == CALLS)
+})
 close_runtime()
 for (connection in list(echo_in, echo_out, sink, source)) close(connection)

@@ -54,6 +54,7 @@ class Session:
                     output.reply_to_launch(reply)
                 else:
                     output.reply(*reply)
+                    del reply  # That of a read would keep its array's memory.
         except ProtocolError as error:
             self._output.reply(*self._report(error))
             return 2

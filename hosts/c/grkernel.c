@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <math.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -647,7 +648,7 @@ static bool fit(grk_type type, grk_value v, unsigned char item[8]) {
         if (v.kind == GRK_INT) v = grk_real((double)v.integer);
         if (v.kind != GRK_REAL) return false;
         if (type == GRK_FLOAT64) return memcpy(item, &v.real, 8), true;
-        return v.real < 3e38 && v.real > -3e38 && memcpy(item, &(float){(float)v.real}, 4);
+        return ((v.real < 3e38 && v.real > -3e38) || !isfinite(v.real)) && memcpy(item, &(float){(float)v.real}, 4);
     }
     if (v.kind == GRK_REAL && v.real < 9e18 && v.real > -9e18 && (double)(int64_t)v.real == v.real)
         v = grk_int((int64_t)v.real);

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import struct
 import subprocess
 import sys
@@ -132,6 +133,16 @@ def test_another_version_is_told_ours(environment):
     assert (result.stdout[:12], result.returncode) == (b"grkernel\1\0\0\0", 2)
 
 
+def test_a_socket_pair_serves_as_the_pipes(environment):
+    ours, theirs = socket.socketpair()
+    ends = {"stdin": theirs, "stdout": theirs}
+    with ours, theirs, processes.started([*COMMAND, "1"], None, environment, **ends) as child:
+        ours.sendall(frame(b"G", encoded(CU, "CU")))
+        assert ours.recv(22, socket.MSG_WAITALL)[16:] == frame(b"r", b"S")
+        ours.shutdown(socket.SHUT_WR)
+        assert child.wait() == 0
+
+
 def test_private_members_are_refused(client):
     function = client.ask(b"G", CU, "buildkernel")
     array = client.ask(b"I", CU, "DeviceArray", "int", 1)
@@ -148,6 +159,8 @@ def test_private_members_are_refused(client):
         assert "AttributeError" in client.refusal(b"G", owner, name)[0], name
     assert "AttributeError" in client.refusal(b"O", "item", CU, "_members")[0]
     assert "SignatureError" in client.refusal(b"I", CU, "eval", '__import__("os")')[0]
+    for owner in (array, client.ask(b"G", CU, "DeviceArray")):
+        assert "UnsupportedError" in client.refusal(b"G", owner, "view")[0]
     mro = client.ask(b"G", client.ask(b"G", CU, "DeviceArray"), "mro")
     assert "cannot be called" in client.refusal(b"C", mro)[1]
 

@@ -18,7 +18,8 @@ const wide = (Typed, low, high) => ({
 
 const real = (Typed, limit) => ({
   Typed,
-  fitted: (value) => (typeof value === 'number' && Math.abs(value) <= limit ? value : undefined),
+  fitted: (value) =>
+    (typeof value === 'number' && (Math.abs(value) <= limit || !Number.isFinite(value)) ? value : undefined),
   loaded: (item) => item,
 })
 

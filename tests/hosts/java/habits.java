@@ -41,6 +41,9 @@ class Habits {
         same(cu.array(new boolean[] {true, false}).copyTo(new boolean[2]), new boolean[] {true, false});
         DeviceArray matrix = cu.array(new float[][] {{1, 2}, {3, 4.5f}});
         matrix.row(1).set(-2, 7);
+        matrix.row(0).set(0, (Object) 0.1f);
+        matrix.row(0).set(1, (Object) 3);
+        same(matrix.row(0).copyTo(new float[2]), new float[] {0.1f, 3});
         same(List.of(matrix.dtype(), matrix.row(1).invoke("tolist")), List.of("float32", List.of(7.0, 4.5)));
         refused(ArithmeticException.class, "", () -> matrix.row(1).getInt(1));
         refused(ArgumentException.class, "holds 2", () -> bytes.copyFrom(new byte[2]));

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import math
 import os
 import random
 import signal
@@ -27,7 +28,8 @@ TYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64",
 TYPES += ["float32", "float64", "half"]
 EDGES = [sign * 2**bits + by for sign in (1, -1) for bits in (0, 7, 8, 15, 16, 31, 32, 53, 63, 64)
          for by in (-1, 0, 1)]  # fmt: skip
-VALUES = [*EDGES, 0.5, -2.5, 3.2e38, 3.5e38, 1e-50, 1e300, True, False, None, "7"]
+VALUES = [*EDGES, 0.5, -2.5, 3.2e38, 3.5e38, 1e-50, 1e300, -0.0, -math.inf, math.nan]
+VALUES += [True, False, None, "7"]
 
 
 @pytest.fixture
@@ -81,7 +83,9 @@ def test_random_accesses_give_pythons_results(node):
         order = rng.choice("CF")
         a = cu.DeviceArray(dtype, 70, 300, order)
         steps = list(random_steps(rng))
-        expected += [outcome(step, {"a": a, "v": a[::-2], "w": a[1:63]}) for step, _ in steps]
+        expected += [
+            outcome(step, {"a": a, "v": a[::-2], "w": a[1:63], **vars(math)}) for step, _ in steps
+        ]
         code += f"a = cu.DeviceArray('{dtype}', 70, 300, '{order}')\n"
         code += "v = a.subarray(null, null, -2), w = a.subarray(1, 63)\n"
         code += "".join(f"show(() => {step}, {'.size' in step:d})\n" for _, step in steps)

@@ -42,6 +42,7 @@ def arrays
   refused(GrKernel::ArgumentError, "nested") { CU.array([].tap { |loop| loop << loop }) }
   refused(GrKernel::ArgumentError, "Proc") { CU.array(-> {}) }
   refused(IndexError) { m[2][0] }
+  same [m.freeze[0][1], a.freeze[3]], [3, 3]
 end
 
 def objects

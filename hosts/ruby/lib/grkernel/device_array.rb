@@ -45,7 +45,7 @@ module GrKernel
     def [](*key)
       start = _start(key)
       value = start && @page.load(start, @type)
-      value = _on_page(start) { @page.load(start, @type) } if start && value.nil?
+      value = _on_page(start) { |page| page.load(start, @type) } if start && value.nil?
       return value unless value.nil?
       return _row(key[0]) if key.size == 1 && @layout.shape.size > 1 && _holds?(0, key[0])
 
@@ -54,7 +54,7 @@ module GrKernel
 
     def []=(*key, value)
       packed = (start = _start(key)) && @type.pack_one(value)
-      return if packed && (@page.store(start, packed) || _on_page(start) { @page.store(start, packed) })
+      return if packed && (@page.store(start, packed) || _on_page(start) { |page| page.store(start, packed) })
 
       _operate("store", Slice.within(key.size == 1 ? key[0] : key), value)
     end
@@ -102,8 +102,9 @@ module GrKernel
 
     def _on_page(start)
       @connection.exclusively do
-        @page = @connection.pages.find(@layout.memory, start) || Pages::NO_PAGE
-        yield
+        page = @connection.pages.find(@layout.memory, start) or next
+        @page = page unless frozen?
+        yield page
       end
     end
 
@@ -131,7 +132,7 @@ module GrKernel
 
       reference = "x".b << _handle.reference << ["i", index].pack("aq<")
       row = DeviceArray.new(Handle.new(@connection, reference), @layout.row(index), self)
-      @row = [index, row]
+      @row = [index, row] unless frozen?
       row
     end
 

@@ -94,6 +94,11 @@ public final class DeviceArray extends Remote implements Iterable<Object> {
     }
 
     public void set(long index, Object value) {
+        if (value instanceof Integer || value instanceof Short || value instanceof Byte) {
+            value = ((Number) value).longValue();
+        } else if (value instanceof Float real) {
+            value = real.doubleValue();
+        }
         long start = layout.start(index);
         synchronized (connection) {
             if (start < 0 || isReleased() || !connection.pages.store(layout.memory(), start, layout.type(), value)) {
