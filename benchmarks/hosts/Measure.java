@@ -35,7 +35,7 @@ public class Measure {
             Arrays.fill(data, 1);
             DeviceArray bulk = cu.deviceArray("float", data.length);
 
-            for (int round = 0; round < 9; round++) {
+            for (int round = 0; round < 7; round++) {
                 time("round_trip", CALLS, () -> {
                     for (int i = 0; i < CALLS; i++) {
                         echo.getOutputStream().write(message);

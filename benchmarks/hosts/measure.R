@@ -7,7 +7,7 @@ time <- function(name, count, action) {
   cat(name, as.numeric(Sys.time() - start, units = "secs") / count, "\n")
 }
 
-CALLS <- 3000
+CALLS <- 1000
 ELEMENTS <- 1e6
 path <- tempfile()
 close(fifo(path, "w+b"))
@@ -22,7 +22,7 @@ elements <- CU$DeviceArray("float", ELEMENTS)
 data <- rep(1, 2^23)
 bulk <- CU$DeviceArray("double", length(data))
 
-for (round in 1:5) {
+for (round in 1:3) {
   time("round_trip", CALLS, function() {
     for (i in 1:CALLS) {
       writeBin(message, echo_in)

@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { CALLS = 3000, ELEMENTS = 1000000, FLOATS = 16 << 20, BYTES = 4 * FLOATS };
+enum { CALLS = 1000, ELEMENTS = 1000000, FLOATS = 16 << 20, BYTES = 4 * FLOATS };
 
 typedef struct { int input, output; } peer;
 
@@ -49,7 +49,7 @@ int main(void) {
     require(!grk_device_array(cu, "float", GRK_INDICES(ELEMENTS), 'C', &elements));
     require(!grk_device_array(cu, "float", GRK_INDICES(FLOATS), 'C', &bulk));
     for (int i = 0; i < FLOATS; i++) data[i] = 1;
-    for (int round = 0; round < 7; round++) {
+    for (int round = 0; round < 5; round++) {
         lap(NULL, 1);
         for (int i = 0; i < CALLS; i++)
             require(write(echo.input, message, 32) == 32 && read(echo.output, message, 32) == 32);

@@ -31,7 +31,7 @@ const data = new Float32Array(16 << 20).fill(1)
 const bytes = new Uint8Array(data.buffer)
 const bulk = cu.DeviceArray('float', data.length)
 
-for (let round = 0; round < 7; round++) {
+for (let round = 0; round < 5; round++) {
   time('round_trip', CALLS, () => {
     for (let i = 0; i < CALLS; i++) {
       fs.writeSync(echo.input, message)

@@ -9,7 +9,7 @@ def time(name, count)
   puts "#{name} #{(Process.clock_gettime(Process::CLOCK_MONOTONIC) - start) / count}"
 end
 
-CALLS = 3000
+CALLS = 1000
 ELEMENTS = 1_000_000
 cu = GrKernel::CU
 echo = peer("cat", "r+b")
@@ -23,7 +23,7 @@ data = [1].pack("e") * (16 << 20)
 buffer = "\0".b * data.bytesize
 bulk = cu.DeviceArray("float", 16 << 20)
 
-5.times do
+3.times do
   time("round_trip", CALLS) do
     CALLS.times do
       echo.write(message)

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use grkernel::{args, Runtime};
 
-const CALLS: usize = 3000;
+const CALLS: usize = 1000;
 const ELEMENTS: usize = 1_000_000;
 const FLOATS: usize = 16 << 20;
 
@@ -32,7 +32,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("{name} {}", last.elapsed().as_secs_f64() / count as f64);
         last = Instant::now();
     };
-    for _ in 0..7 {
+    for _ in 0..5 {
         for _ in 0..CALLS {
             echo.0.write_all(&message)?;
             echo.1.read_exact(&mut message)?;

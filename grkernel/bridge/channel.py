@@ -12,10 +12,11 @@ MAX_BODY_BYTES = 1 << 30
 HEADER = struct.Struct("<Ic")
 WRITE_PLACE = struct.Struct("<qq")
 
-Body = bytes | memoryview
+Body = bytes | bytearray | memoryview
 
 _PIPE_BYTES = 256 << 10
 _JOINED_BYTES = 4096
+_READ_AHEAD_BYTES = 448  # Most requests fit, and Python allocates this much quickly.
 _WRITE_PIECE_BYTES = 1 << 20
 _REQUEST_KINDS = frozenset(bytes([kind]) for kind in b"GCILORWX")
 
@@ -41,7 +42,7 @@ class Channel:
             os.set_blocking(descriptor, True)
             with suppress(OSError):  # It is a socket, or the user is at a limit.
                 fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        self._reader = open(self.requests, "rb")  # noqa: SIM115 (for the life of the process)
+        self._ahead = b""
         self._scratch = memoryview(bytearray(WRITE_PLACE.size + _WRITE_PIECE_BYTES))
         self._unread_write_bytes = 0
 
@@ -57,10 +58,12 @@ class Channel:
             memory, start = WRITE_PLACE.unpack_from(self._scratch)
             WRITE_PLACE.pack_into(self._scratch, 0, memory, start + _WRITE_PIECE_BYTES)
             return b"W", self._read_piece(WRITE_PLACE.size, self._unread_write_bytes)
-        header = self._reader.read(5)
-        if len(header) < 5:
-            raise ConnectionError
-        size, kind = HEADER.unpack(header)
+        data = self._ahead or os.read(self.requests, _READ_AHEAD_BYTES)
+        while len(data) < 5:
+            if not (more := os.read(self.requests, _READ_AHEAD_BYTES)):
+                raise ConnectionError
+            data += more
+        size, kind = HEADER.unpack_from(data)
         if kind not in _REQUEST_KINDS or size > MAX_BODY_BYTES:
             if kind == b"Q":
                 raise ConnectionError
@@ -68,19 +71,28 @@ class Channel:
                 f"expected a request of at most {MAX_BODY_BYTES} bytes, got a frame of kind "
                 f"{kind!r} and {size} bytes"
             )
+        if (end := 5 + size) <= len(data):
+            self._ahead = data[end:]
+            return kind, data[5:end]
+        self._ahead = data[5:]
         if kind == b"W":
             return kind, self._read_piece(0, size)
-        body = self._reader.read(size)
-        if len(body) < size:
-            raise ConnectionError
+        self._fill(memoryview(body := bytearray(size)))
         return kind, body
 
     def _read_piece(self, at: int, size: int) -> memoryview:
-        room = self._scratch[at : at + size]
-        if self._reader.readinto(room) < len(room):
-            raise ConnectionError
+        self._fill(room := self._scratch[at : at + size])
         self._unread_write_bytes = size - len(room)
         return self._scratch[: at + len(room)]
+
+    def _fill(self, room: memoryview) -> None:
+        """It is larger than what has been read ahead."""
+        at = len(self._ahead)
+        room[:at], self._ahead = self._ahead, b""
+        while at < len(room):
+            if not (count := os.readv(self.requests, [room[at:]])):
+                raise ConnectionError
+            at += count
 
     def send(self, kind: bytes, body: Body) -> None:
         header = HEADER.pack(len(body), kind)
