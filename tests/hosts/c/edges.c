@@ -2,6 +2,7 @@
 #include <assert.h>
 #include <grkernel.h>
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -78,6 +79,26 @@ static void fork_and_go_on(void) {
     assert(wait(&status) > 0 && status == 0 && !grk_synchronize(cu));
 }
 
+/* More than a pipe holds, so the write must notice that nobody reads. */
+static void write_to_a_dead_runtime(void) {
+    static char bytes[4 << 20];
+    grk_session *doomed;
+    grk_object *get_pid;
+    grk_value pid;
+    assert(!grk_open(&doomed) && !grk_bind(doomed, "libc.so.6", "getpid(): sint32", &get_pid));
+    assert(!grk_call(get_pid, NULL, 0, &pid) && !kill((pid_t)pid.integer, SIGKILL));
+    assert(grk_call(get_pid, GRK_VALUES(grk_const_host(GRK_INT8, bytes, sizeof bytes)), NULL) == GRK_CONNECTION_ERROR);
+    assert(strstr(grk_message(doomed), "has ended"));
+    grk_close(doomed);
+}
+
+static void close_while_a_fork_holds_the_pipes(void) {
+    pid_t holder = fork();
+    if (!holder) pause();
+    grk_close(cu);
+    assert(holder > 0 && !kill(holder, SIGKILL) && wait(NULL) == holder);
+}
+
 int main(void) {
     const char *types[] = {"bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
                            "float32", "float64", "half"};
@@ -86,7 +107,8 @@ int main(void) {
     overflow_the_cache();
     use_host_arrays();
     fork_and_go_on();
-    grk_close(cu);
+    write_to_a_dead_runtime();
+    close_while_a_fork_holds_the_pipes();
     puts("done");
     return 0;
 }
