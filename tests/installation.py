@@ -1,6 +1,6 @@
 """Installs a wheel, and then the committed checkout by its git URL, into empty environments.
 
-`python -m tests.installation [PYTHON...]` runs the first two samples from another folder in each.
+`python -m tests.installation [PYTHON...]` runs samples from another folder in each.
 """
 
 import os
@@ -12,6 +12,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = ("01_build_kernel.py", "02_bind_kernel.py")
+# For `grkernel run`, with the programs that they need. They use the clients in the wheel.
+SCRIPTS = {
+    "node/saxpy.js": "node",
+    "ruby/saxpy.rb": "ruby",
+    "r/saxpy.R": "Rscript",
+}
 
 
 def run(*command, **keywords):
@@ -28,6 +34,12 @@ def try_installing(python, requirement):
         variables = {**os.environ, "GRKERNEL_CACHE_DIR": str(folder / "cache"), "PYTHONPATH": ""}
         for sample in SAMPLES:
             run(own_python, folder / "samples" / sample, cwd=folder, env=variables)
+        command = own_python.with_name("grkernel")
+        run(command, "doctor", cwd=folder, env=variables)
+        run(command, "run", "samples/05_grcuda.py", cwd=folder, env=variables)
+        for script, program in SCRIPTS.items():
+            if shutil.which(program) or os.environ.get("CI"):
+                run(command, "run", f"samples/{script}", cwd=folder, env=variables)
     print(f"ok: {python}, {requirement}", flush=True)
 
 

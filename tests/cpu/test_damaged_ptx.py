@@ -25,6 +25,7 @@ extern "C" __global__ void __launch_bounds__(64) f(float4* v, int* out, int n) {
   asm("vadd4.u32.u32.u32 %0, %0.b3210, %0, %0; add.cc.u32 %0, %0, 1; bar.arrive 1, 64;" : "+r"(n));
   asm("cp.async.ca.shared.global [%0], [%1], 4, %0;" :: "r"(n), "l"(out));
   asm("mbarrier.arrive.b64 _, [%0]; alloca.u64 %0, 8;" : "+l"(out));
+  for (int j = threadIdx.x; j < n; j += 32) v[j].z += out[j % n];
   *out = n;
 }"""
 JUNK = ["", "0", "-1", "99999999999999999999", "1.5", "{", "}", "[", ",", ";", "%tid.x", "_", "!"]

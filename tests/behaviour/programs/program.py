@@ -341,6 +341,9 @@ class Program:
             self.new_launch() if self.chance(0.75) else Call(None, self.parts(2), 0)
             for _ in range(1 + self.pick(5))
         ]
+        calls = [call for call in calls if call.name or call.parts[0] != call.parts[1]]
+        if not calls:
+            return  # Copying an array onto itself records nothing.
         if any(part.pair.array is None for call in calls for part in call.parts):
             return  # Making an array for a later call pushed it out.
         self.note("begin capture")

@@ -41,7 +41,7 @@ class Subscripts:
         for block in blocks:
             for op in block.instructions:
                 self._sources.update(dict.fromkeys(op.outputs, op))
-                copied = op.mnemonic in _SAME_ADDRESS and op.inputs[0] in self._parameters
+                copied = op.mnemonic in _SAME_ADDRESS and self._parameters & set(op.inputs)
                 if copied or context.rules.traces.loads_pointer(op):
                     self._parameters.update(op.outputs)
             for variable, value in block.copies.items():
