@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from grkernel.devices.cpu.codegen.values import POINTER, U32, Type, Value
+from grkernel.devices.cpu.codegen.values import POINTER, U32, Type, Value, select
 
 _UNLIKELY = '!0 = !{!"branch_weights", i32 1, i32 100000}'
 
@@ -77,14 +77,18 @@ class Builder:
     def store(self, pointer: Value, value: Value, volatile: bool = False) -> None:
         self.statement(f"store {'volatile ' * volatile}{value}, {pointer}, align 1")
 
-    def masked_load(self, pointer: Value, type: Type, mask: Value) -> Value:
-        """From one pointer or a vector of them. Lanes that are masked off give zero."""
+    def load_lanes(self, pointer: Value, type: Type, mask: Value) -> Value:
+        """From one pointer or a vector of them. Lanes that are masked off hold anything."""
         kind = "gather" if pointer.lanes else "load"
         name = f"llvm.masked.{kind}.{type.suffix(mask.lanes)}.{POINTER.suffix(pointer.lanes)}"
-        zeros = self.constant(type, 0).spread(mask.lanes)
-        return self.call(
-            name, [pointer, self.constant(U32, type.size), mask, zeros], type, mask.lanes
-        )
+        # Given zeros for those lanes, LLVM 22 may abort with "Cannot select" where it has only AVX.
+        unset = Value(self, type, mask.lanes, "poison")
+        arguments = [pointer, self.constant(U32, type.size), mask, unset]
+        return self.emit(type, mask.lanes, f"freeze {self.call(name, arguments, type, mask.lanes)}")
+
+    def masked_load(self, pointer: Value, type: Type, mask: Value) -> Value:
+        """The same, but lanes that are masked off give zero."""
+        return select(mask, self.load_lanes(pointer, type, mask), 0)
 
     def masked_store(self, pointer: Value, value: Value, mask: Value) -> None:
         kind = "scatter" if pointer.lanes else "store"

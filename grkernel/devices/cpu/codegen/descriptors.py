@@ -23,7 +23,7 @@ def load_each(pointer: Value, type: Type) -> Value:
     builder = pointer.builder
     if not pointer.lanes:
         return builder.load(pointer, type)
-    return builder.masked_load(pointer, type, builder.constant(BOOL, 1).spread(pointer.lanes))
+    return builder.load_lanes(pointer, type, builder.constant(BOOL, 1).spread(pointer.lanes))
 
 
 class Described:

@@ -34,7 +34,7 @@ def load(access: Access) -> list[Value]:
 
     def load_piece(offset: Value) -> Value:
         if offset.lanes:
-            return builder.masked_load(_place(access, offset), piece, context.active)
+            return builder.load_lanes(_place(access, offset), piece, context.active)
         words = builder.load(_place(access, offset), U32, context.width)
         return words if piece == U32 else (words >> _bit_in_word(offset)).to(piece)
 

@@ -245,14 +245,14 @@ def _spread_mask(access: Access, footprint: _Footprint) -> Value:
 def _load_dense(access: Access, footprint: _Footprint, start: Value) -> list[Value]:
     context, builder = access.context, access.builder
     if access.address.shape.stride == access.type.size:
-        return [builder.masked_load(start, access.type, context.active)]
+        return [builder.load_lanes(start, access.type, context.active)]
 
     def load(is_full: bool) -> list[Value]:
         # Spreading a mask out takes longer than the load, so full groups do without.
         used = max(footprint.positions) + access.count
         covering = builder.vector(BOOL, [n < used for n in range(1 << (used - 1).bit_length())])
         mask = covering if is_full else _spread_mask(access, footprint)
-        whole = builder.masked_load(start, access.type, mask)
+        whole = builder.load_lanes(start, access.type, mask)
         return _take_apart(whole, footprint.positions, access.count)
 
     return builder.choose(context.mask.eq(-1), lambda: load(True), lambda: load(False))
@@ -282,7 +282,7 @@ def _lane_pointers(access: Access, addresses: Value) -> tuple[Value, Value]:
 def _gather(access: Access, addresses: Value) -> list[Value]:
     pointers, mask = _lane_pointers(access, addresses)
     offsets = range(0, access.size, access.type.size)
-    return [access.builder.masked_load(pointers.at(n), access.type, mask) for n in offsets]
+    return [access.builder.load_lanes(pointers.at(n), access.type, mask) for n in offsets]
 
 
 def _scatter(access: Access, addresses: Value, values: list[Value]) -> None:

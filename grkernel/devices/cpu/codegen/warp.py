@@ -102,7 +102,7 @@ def _shuffle(context: Context, op: Instruction, members: Value) -> list[Value]:
     builder.store(scratch, values)
     everyone = builder.constant(BOOL, 1).spread(WARP_SIZE)
     places = scratch.at(select(in_range, source, own) * 4)
-    return [builder.masked_load(places, U32, everyone), in_range]
+    return [builder.load_lanes(places, U32, everyone), in_range]
 
 
 def _vote(context: Context, op: Instruction, members: Value) -> list[Value]:
