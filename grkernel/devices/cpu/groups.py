@@ -26,6 +26,11 @@ class Groups(NamedTuple):
         return self.block[0] * self.merged if self.by_rows else self.threads
 
     @property
+    def is_ragged(self) -> bool:
+        """Whether the last group of a row may lack some lanes."""
+        return (self.row_length // self.merged) % self.width != 0
+
+    @property
     def per_row(self) -> int:
         return -(-self.row_length // self.width)
 

@@ -11,7 +11,7 @@ from grkernel.devices.cpu.codegen.kernel import emit_kernel
 from grkernel.devices.cpu.groups import Groups
 from grkernel.devices.cpu.layout import Layout
 from grkernel.devices.cpu.passes.build_graph import build_graph
-from grkernel.devices.cpu.passes.choose_groups import choose_groups, sees_warps
+from grkernel.devices.cpu.passes.choose_groups import choose_groups, sees_warps, widest_group
 from grkernel.devices.cpu.passes.expand_instructions import expand_instructions
 from grkernel.devices.cpu.passes.find_frontiers import Frontiers, find_frontiers
 from grkernel.devices.cpu.passes.find_liveness import find_liveness
@@ -43,7 +43,7 @@ def translate(kernel: Function, bodies: Bodies, variant: Variant) -> tuple[str, 
     routines = inline_calls(kernel, bodies)
     routines = {function: promote_parameters(kernel, code) for function, code in routines.items()}
     routines = {function: lower_matrices(code) for function, code in routines.items()}
-    widest = 32 if variant.processor.has_avx512 else 16
+    widest = widest_group(variant.processor, [*chain(*routines.values())])
     whole_warps = sees_warps(chain(*routines.values()))
     groups = choose_groups(variant.block, whole_warps, widest)
     analyse = partial(_analyse, routines, _pointers_by_variable(kernel, variant), variant.level)

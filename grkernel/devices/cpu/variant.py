@@ -16,9 +16,13 @@ class Processor(NamedTuple):
     def has_avx512(self) -> bool:
         return "+avx512f" in self.features
 
+    @property
+    def has_avx2(self) -> bool:
+        return "+avx2" in self.features
+
     def can_mask(self, element_bytes: int) -> bool:
         """Whether one instruction loads some lanes of a vector and leaves the rest alone."""
-        return ("+avx512bw" if element_bytes < 4 else "+avx2") in self.features
+        return "+avx512bw" in self.features if element_bytes < 4 else self.has_avx2
 
 
 class PointerParameter(NamedTuple):

@@ -13,6 +13,7 @@ ALIGNMENT = 1024  # of a workspace, and of the shared memory in it
 CACHE_LINE = 64
 MAX_WIDTH = 32
 MAX_ACCESS_BYTES = 32
+OVERSHOOT = MAX_WIDTH * MAX_ACCESS_BYTES  # how far inactive lanes may reach past shared memory
 STACK_BYTES = 32 * 1024  # of each thread, for recursion, and as much again for alloca
 PATIENCE = 256  # rounds that a block may spin for before Python looks at it
 

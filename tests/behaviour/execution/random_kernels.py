@@ -17,6 +17,7 @@ import numpy as np
 
 import grkernel as cu
 from grkernel.devices.cpu.passes import weigh_frontiers
+from tests.cpu.processors import FEATURES, can_run, written_for
 from tests.toolchain import gxx
 
 INPUTS = 1000
@@ -303,16 +304,17 @@ def disagreements(seeds, folder, most_statements=LONG):
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
-    failures = 0
+    failures, processors = 0, list(filter(can_run, FEATURES)) or [None]
     for start in range(first, first + count, BATCH):
         seeds = range(start, min(start + BATCH, first + count))
         # Long kernels take ten times as long, so only one batch in fifty has them.
         most_statements = LONG if start // BATCH % 50 == 49 else SHORT
-        with tempfile.TemporaryDirectory() as scratch:
+        processor = processors[start // BATCH % len(processors)]
+        with tempfile.TemporaryDirectory() as scratch, written_for(processor):
             os.environ["GRKERNEL_CACHE_DIR"] = scratch
             for source in disagreements(seeds, Path(scratch), most_statements):
                 failures += 1
-                print(source, flush=True)
+                print(f"// for {processor}\n{source}", flush=True)
         print(
             f"{seeds.stop - first - failures} kernels agree with g++, {failures} do not", flush=True
         )

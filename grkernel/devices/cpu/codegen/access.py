@@ -9,7 +9,7 @@ from copy import copy
 
 from grkernel.devices.cpu.codegen.context import Context
 from grkernel.devices.cpu.codegen.regions import SHORT_SPACES, Regions
-from grkernel.devices.cpu.codegen.values import BOOL, POINTER, S64, U64, Value, select
+from grkernel.devices.cpu.codegen.values import BOOL, POINTER, S64, U64, Value
 from grkernel.devices.cpu.instructions import value_type
 from grkernel.devices.cpu.passes.trace_addresses import Region
 from grkernel.devices.cpu.ptx.syntax import Instruction, Refusal, Variable
@@ -100,10 +100,6 @@ class Access:
         if not self.short:
             return address
         return self.context.spaces.window(self.space) + address.signed.to(S64)
-
-    def harmless(self, pointers: Value) -> Value:
-        """Send inactive lanes to scratch memory, so that the access needs no mask."""
-        return select(self.context.active, pointers, self.context.spaces.field("data"))
 
     def call_slow_path(self, routine: str) -> None:
         """`routine` is `resolve`, which only checks, or `transfer`, which also moves the data."""

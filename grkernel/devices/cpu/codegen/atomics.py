@@ -6,10 +6,13 @@ from collections.abc import Callable
 
 from grkernel.devices.cpu.codegen.access import Access
 from grkernel.devices.cpu.codegen.builder import Cell
+from grkernel.devices.cpu.codegen.checks import Checks
 from grkernel.devices.cpu.codegen.context import Context
+from grkernel.devices.cpu.codegen.gathers import for_each_pointer
 from grkernel.devices.cpu.codegen.memory import ORDERING, check_modifiers
 from grkernel.devices.cpu.codegen.regions import Regions
-from grkernel.devices.cpu.codegen.values import F32, POINTER, U64, Value, select
+from grkernel.devices.cpu.codegen.subscripts import Subscripts
+from grkernel.devices.cpu.codegen.values import F32, POINTER, Value, select
 from grkernel.devices.cpu.instructions import half
 from grkernel.devices.cpu.instructions.rounding import flush_single
 from grkernel.devices.cpu.instructions.table import HALVES, choice
@@ -48,11 +51,12 @@ def emit_fence(context: Context, op: Instruction) -> None:
     context.builder.statement(f"fence{scope} seq_cst")
 
 
-def emit_atomic(context: Context, regions: Regions, op: Instruction) -> None:
+def emit_atomic(checks: Checks, regions: Regions, op: Instruction) -> None:
+    context = checks.context
     check_modifiers(op, _MODIFIERS)
     atomic = _Atomic(Access(context, regions, op, Use.ATOMIC))
     context.hooks.access(atomic.access)
-    atomic.emit()
+    atomic.emit(checks.subscripts)
     if op.outputs:
         results = context.builder.load(atomic.results, atomic.access.type, context.width)
         context.registers.write(op.outputs[0], results)
@@ -77,7 +81,7 @@ class _Atomic:
                 value = column
             self.operands.append(value)
 
-    def emit(self) -> None:
+    def emit(self, subscripts: Subscripts) -> None:
         access, builder, context = self.access, self.builder, self.access.context
         address = context.registers.expand(access.address)
         misses = (
@@ -90,15 +94,16 @@ class _Atomic:
         if not address.lanes:
             self.update(access.pointer(address), self.all_turns)
             return
-        addresses = context.spaces.field("addresses")
-        builder.store(addresses, access.generic(address))
-        with builder.each_lane(context.mask) as lane:
-            pointer = builder.load(addresses.at(lane.to(U64) * 8), U64).to(POINTER)
+
+        def apply(pointer: Value, first: Value, further: int) -> None:
+            lane = first + further
             if self.operation == "add" and not self.is_float and access.space != "shared":
                 text = f"atomicrmw add {pointer}, {self.operands_of(lane)[0]} seq_cst"
                 self.record(lane, builder.emit(access.type, 0, text))
             else:
                 self.update(pointer, lambda old: self.turn(lane, old))
+
+        for_each_pointer(subscripts, access, address, apply)
 
     def operands_of(self, lane: Value) -> list[Value]:
         type = self.access.type

@@ -95,6 +95,13 @@ class Builder:
         name = f"llvm.masked.{kind}.{value.type.suffix(mask.lanes)}.{POINTER.suffix(pointer.lanes)}"
         self.call_void(name, value, pointer, self.constant(U32, value.type.size), mask)
 
+    def join(self, scalars: Sequence[Value]) -> Value:
+        whole = Value(self, scalars[0].type, len(scalars), "poison")
+        for lane, scalar in enumerate(scalars):
+            text = f"insertelement {whole}, {scalar}, i32 {lane}"
+            whole = self.emit(whole.type, whole.lanes, text)
+        return whole
+
     def allocate(self, type: Type, lanes: int = 0) -> Value:
         with self.in_prologue():
             return self.emit(POINTER, 0, f"alloca {type.text(lanes)}")

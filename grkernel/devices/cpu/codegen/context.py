@@ -8,7 +8,7 @@ from grkernel.devices.cpu.codegen.prefetch import Prefetcher
 from grkernel.devices.cpu.codegen.registers import Registers
 from grkernel.devices.cpu.codegen.spaces import Spaces
 from grkernel.devices.cpu.codegen.threads import Threads
-from grkernel.devices.cpu.codegen.values import BOOL, U64, Type, Value
+from grkernel.devices.cpu.codegen.values import BOOL, U64, Type, Value, select
 from grkernel.devices.cpu.passes.find_frontiers import Frontiers
 from grkernel.devices.cpu.passes.graph import Block
 from grkernel.devices.cpu.ptx.syntax import Function, Location
@@ -20,6 +20,7 @@ class Context:
     block: Block
     mask: Value  # the active lanes, as the bits of an integer; never zero
     active: Value  # the same, as a vector
+    is_full: bool  # whether all lanes are known to be active
     frame: Value  # the running group's frame
     local: Value  # and its local memory
 
@@ -38,16 +39,25 @@ class Context:
         self.sites: list[Site] = []
         self.hooks = Hooks(self) if variant.level == "all" else NoHooks()
 
-    def start_block(self, block: Block, mask: Value) -> None:
+    def start_block(self, block: Block, mask: Value | None) -> None:
+        """Without a mask, every lane is active."""
         self.registers.start_block()
         self.block = block
-        self.mask = mask
-        self.active = mask.view(BOOL, self.width)
+        self.is_full = mask is None
+        self.mask = mask or self.builder.constant(self.mask_type, -1)
+        self.active = self.mask.view(BOOL, self.width)
         self.prefetcher.start_block()
 
     def lanes_where(self, condition: Value) -> Value:
         """The mask of all lanes, active or not, in which a predicate holds."""
         return condition.spread(self.width).view(self.mask_type, 0)
+
+    def blend_into(self, pointer: Value, value: Value, mask: Value) -> None:
+        """A masked store for memory that no other core sees."""
+        # LLVM makes a masked store of this unless it is volatile, and AVX2's is very slow on AMD.
+        volatile = not self.variant.processor.has_avx512
+        old = self.builder.load(pointer, value.type, mask.lanes, volatile)
+        self.builder.store(pointer, select(mask, value, old))
 
     def first_active(self) -> Value:
         return self.mask.count_zeros("t").to(U64)

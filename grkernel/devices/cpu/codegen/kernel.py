@@ -5,6 +5,7 @@ from __future__ import annotations
 from grkernel.devices.cpu.codegen import atomics, compute, memory, warp
 from grkernel.devices.cpu.codegen.builder import Cell
 from grkernel.devices.cpu.codegen.checks import Checks
+from grkernel.devices.cpu.codegen.conditions import lanes_taking
 from grkernel.devices.cpu.codegen.context import Context
 from grkernel.devices.cpu.codegen.dispatch import ByMasks, ByPositions, Dispatch
 from grkernel.devices.cpu.codegen.frame import Frame
@@ -14,6 +15,7 @@ from grkernel.devices.cpu.codegen.schedule import HEADER, Schedule
 from grkernel.devices.cpu.codegen.textures import emit_texture_operation
 from grkernel.devices.cpu.codegen.values import U32, U64, Value
 from grkernel.devices.cpu.passes.find_frontiers import Frontiers
+from grkernel.devices.cpu.passes.find_full_blocks import FullBlocks, find_full_blocks
 from grkernel.devices.cpu.passes.graph import WARP_OPCODES, Block
 from grkernel.devices.cpu.passes.weigh_frontiers import is_tangled
 from grkernel.devices.cpu.ptx.syntax import TEXTURE_OPCODES, Function, Instruction
@@ -63,6 +65,9 @@ class _Emitter:
         self.schedule = Schedule(context, frame)
         self.checks = Checks(context)
         self.regions = Regions(context)
+        wants_speed = context.variant.level != "all" and isinstance(self.dispatch, ByMasks)
+        specialises = wants_speed and context.width > 1 and not context.variant.processor.has_avx512
+        self.full = find_full_blocks(self.frontiers) if specialises else FullBlocks()
 
     def prepare_group(self) -> None:
         if not self.schedule.frame.is_home:
@@ -92,23 +97,45 @@ class _Emitter:
         self.dispatch.finish()
 
     def emit_block(self, block: Block) -> None:
-        context, registers = self.context, self.context.registers
+        context = self.context
         self.builder.start(f"b{block.index}")
         if block.gate:
             context.hooks.gate(block, self.dispatch.lanes_at)
             self.schedule.stop_at(block, self.dispatch.masks_to_save(block))
-        context.start_block(block, self.dispatch.lanes_at(block))
+        mask = self.dispatch.lanes_at(block)
+        if block in self.full.sometimes:
+            full, partial = self.builder.name("full"), self.builder.name("partial")
+            self.builder.branch(mask.eq(-1), full, partial)
+            self.builder.start(full)
+            self.emit_body(block, None)
+            self.builder.start(partial)
+        self.emit_body(block, None if block in self.full.always else mask)
+
+    def emit_body(self, block: Block, mask: Value | None) -> None:
+        context, registers = self.context, self.context.registers
+        context.start_block(block, mask)
         self.checks.start_block(block)
         for instruction in block.instructions:
             registers.location = instruction.location
             self.emit_instruction(block, instruction)
-        condition = registers.read(block.condition, "pred") if block.condition else None
+        condition = self.read_condition(block)
         for variable, value in block.copies.items():
             blended = self.frontiers.needs_blend(block, variable)
             registers.assign(variable, value, context.active if blended else None)
         if block.loop_cost:
             self.schedule.spend(block.loop_cost)
         self.emit_exit(block, condition)
+
+    def read_condition(self, block: Block) -> Value | None:
+        """A flag if the lanes agree, and otherwise the mask of those for which it holds."""
+        if not block.condition:
+            return None
+        condition = self.context.registers.read(block.condition, "pred")
+        if not condition.lanes:
+            return condition
+        if self.context.variant.processor.has_avx512:
+            return self.context.lanes_where(condition)
+        return lanes_taking(self.context, block)
 
     def emit_exit(self, block: Block, condition: Value | None) -> None:
         mask, branches = self.context.mask, self.frontiers.branches(block)
@@ -119,8 +146,7 @@ class _Emitter:
                 self.builder.start(label)
                 self.emit_step(block, targets, [mask])
         elif condition and len(branches[0]) == 2:
-            taken = self.context.lanes_where(condition)
-            self.emit_step(block, branches[0], [mask & taken, mask & ~taken])
+            self.emit_step(block, branches[0], [mask & condition, mask & ~condition])
         else:
             self.emit_step(block, branches[0], [mask])
 
@@ -139,7 +165,7 @@ class _Emitter:
         elif opcode == "st":
             memory.emit_store(self.checks, self.regions, op)
         elif opcode in ("atom", "red"):
-            atomics.emit_atomic(context, self.regions, op)
+            atomics.emit_atomic(self.checks, self.regions, op)
         elif opcode in ("membar", "fence"):
             atomics.emit_fence(context, op)
         elif opcode in WARP_OPCODES:

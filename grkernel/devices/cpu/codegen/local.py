@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from grkernel.devices.cpu.codegen.access import Access
-from grkernel.devices.cpu.codegen.values import U32, U64, Value, select
+from grkernel.devices.cpu.codegen.values import U32, U64, Value
 
 
 def _checked_offset(access: Access) -> Value:
@@ -56,11 +56,13 @@ def store(access: Access, values: list[Value]) -> None:
         if offset.lanes:
             builder.masked_store(place, piece.spread(context.width), context.active)
             return
-        old = builder.load(place, U32, context.width)
         if piece.type.size < 4:
-            shift = _bit_in_word(offset)
+            old, shift = builder.load(place, U32, context.width), _bit_in_word(offset)
             piece = old & ~(piece.like(-1).to(U32) << shift) | piece.to(U32) << shift
-        builder.store(place, select(context.active, piece, old))
+        if context.is_full:
+            builder.store(place, piece.spread(context.width))
+        else:
+            context.blend_into(place, piece, context.active)
 
     for index, value in enumerate(values):
         offset, bits = start + index * access.type.size, value.unsigned

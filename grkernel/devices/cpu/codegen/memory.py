@@ -10,8 +10,9 @@ from grkernel.devices.cpu.codegen import local
 from grkernel.devices.cpu.codegen.access import Access
 from grkernel.devices.cpu.codegen.checks import Checks
 from grkernel.devices.cpu.codegen.context import Context
+from grkernel.devices.cpu.codegen.gathers import gather, scatter
 from grkernel.devices.cpu.codegen.regions import Regions
-from grkernel.devices.cpu.codegen.values import BOOL, U64, Value
+from grkernel.devices.cpu.codegen.values import BOOL, Value
 from grkernel.devices.cpu.instructions import value_type
 from grkernel.devices.cpu.ptx.syntax import Instruction, Refusal, Variable
 from grkernel.devices.cpu.workspace import Use
@@ -133,18 +134,19 @@ def _load(checks: Checks, access: Access) -> list[Value]:
 
     def directly(address: Value, masked: bool) -> list[Value]:
         if not footprint.dense and not access.address.shape.is_uniform:
-            return _gather(access, _of_each_lane(access, address))
+            return gather(checks.subscripts, access, address)
         start = access.pointer(address + footprint.start)
         if not footprint.dense:
             values = [builder.load(start.at(n), type) for n in range(0, access.size, type.size)]
             return [value.spread(context.width * (not masked)) for value in values]
         _prefetch(checks, access, start)
-        if masked:
+        if masked and not _may_overshoot(access):
             return _load_dense(access, footprint, start)
         whole = builder.load(start, type, context.width * footprint.apart)
         return _take_apart(whole, footprint.positions, access.count)
 
-    lacks_masks = footprint.dense and not context.variant.processor.can_mask(type.size)
+    needs_masks = footprint.dense and not _may_overshoot(access)
+    lacks_masks = needs_masks and not context.variant.processor.can_mask(type.size)
     if context.rules.traces.may_be_local(access.op) or (lacks_masks and not access.unchecked):
         return _either(access, slowly, lambda address: directly(address, masked=False))
     return directly(checks.confirm(access), masked=True)
@@ -175,18 +177,12 @@ def _store(checks: Checks, values: list[Value], access: Access) -> list[Value]:
                 place = access.pointer(address + index * access.type.size)
                 builder.store(place, value.lane(context.first_active()))
         else:
-            _scatter(access, _of_each_lane(access, address), values)
+            scatter(checks.subscripts, access, address, values)
         return []
 
     if context.rules.traces.may_be_local(access.op):
         return _either(access, slowly, directly)
     return directly(checks.confirm(access))
-
-
-def _of_each_lane(access: Access, address: Value) -> Value:
-    stride, lanes = access.address.shape.stride or 0, range(access.context.width)
-    steps = access.builder.vector(address.type, [stride * lane for lane in lanes])
-    return address if address.lanes else address + steps
 
 
 def _either(
@@ -237,6 +233,14 @@ def _prefetch(checks: Checks, access: Access, start: Value) -> None:
         access.context.prefetcher.emit(start, size, stride)
 
 
+def _may_overshoot(access: Access) -> bool:
+    """Whether a dense access is better done for inactive lanes too, than with a mask.
+
+    No other core sees a block's shared memory, and the workspace has room on both sides of it.
+    """
+    return access.space == "shared" and not access.context.variant.processor.has_avx512
+
+
 def _spread_mask(access: Access, footprint: _Footprint) -> Value:
     length = access.context.width * footprint.apart
     return _interleave([access.context.active] * access.count, footprint.positions, length)
@@ -260,6 +264,12 @@ def _load_dense(access: Access, footprint: _Footprint, start: Value) -> list[Val
 
 def _store_dense(access: Access, footprint: _Footprint, start: Value, whole: Value) -> None:
     context, builder = access.context, access.builder
+    if context.is_full and footprint.apart == access.count:
+        builder.store(start, whole)
+        return
+    if _may_overshoot(access):
+        context.blend_into(start, whole, _spread_mask(access, footprint))
+        return
     after = builder.name("stored")
     masks_are_cheap = context.variant.processor.has_avx512 and access.count == 1
     if footprint.apart == access.count and not masks_are_cheap:
@@ -269,24 +279,3 @@ def _store_dense(access: Access, footprint: _Footprint, start: Value, whole: Val
             builder.start(builder.name("never"))
     builder.masked_store(start, whole, _spread_mask(access, footprint))
     builder.enter(after)
-
-
-def _lane_pointers(access: Access, addresses: Value) -> tuple[Value, Value]:
-    """Pointers and a mask. Where LLVM would branch for each lane of a mask, it gets none."""
-    context, pointers = access.context, access.pointer(addresses)
-    if context.variant.processor.has_avx512 and access.type.size >= 4:
-        return pointers, context.active
-    return access.harmless(pointers), context.builder.constant(BOOL, 1).spread(context.width)
-
-
-def _gather(access: Access, addresses: Value) -> list[Value]:
-    pointers, mask = _lane_pointers(access, addresses)
-    offsets = range(0, access.size, access.type.size)
-    return [access.builder.load_lanes(pointers.at(n), access.type, mask) for n in offsets]
-
-
-def _scatter(access: Access, addresses: Value, values: list[Value]) -> None:
-    pointers, mask = _lane_pointers(access, addresses)
-    for index, value in enumerate(values):
-        place = pointers.at(access.builder.constant(U64, index * access.type.size))
-        access.builder.masked_store(place, value.spread(mask.lanes), mask)

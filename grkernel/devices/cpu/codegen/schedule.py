@@ -149,8 +149,8 @@ class Schedule:
                 threads.first_column = column * groups.width
                 threads.group = row * groups.per_row + column
                 self._place_group(threads.group)
-                is_ragged = (groups.row_length // groups.merged) % groups.width
-                yield select(column.eq(needed - 1), last_lanes, everyone) if is_ragged else everyone
+                is_last = column.eq(needed - 1)
+                yield select(is_last, last_lanes, everyone) if groups.is_ragged else everyone
                 builder.enter("next_group")
 
     def _place_group(self, group: Value) -> None:

@@ -10,7 +10,7 @@ from grkernel.devices.cpu.layout import Layout, round_up
 from grkernel.devices.cpu.passes.graph import MEMORY_OPCODES, Block, instructions_in
 from grkernel.devices.cpu.ptx.syntax import Function, Refusal, Variable, variables_in
 from grkernel.devices.cpu.variant import PointerParameter, Variant
-from grkernel.devices.cpu.workspace import ALIGNMENT, LOCAL_WINDOW, Header, Plan, Region
+from grkernel.devices.cpu.workspace import ALIGNMENT, LOCAL_WINDOW, OVERSHOOT, Header, Plan, Region
 
 MAX_LOCAL_BYTES = 512 * 1024  # CUDA's limit for a thread
 
@@ -60,6 +60,7 @@ class Spaces:
 
     def reserve_shared(self) -> None:
         """This comes last, since dynamic shared memory follows it."""
+        self.size = max(self.size, ctypes.sizeof(Header) + OVERSHOOT)
         self.shared_start = self.reserve(self.shared.end, ALIGNMENT)
 
     def field(self, name: str) -> Value:

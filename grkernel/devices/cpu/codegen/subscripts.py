@@ -98,6 +98,14 @@ class Subscripts:
         outside = context.registers.read(parts.subscript, "u32") >= end
         return (context.mask & context.lanes_where(outside)).ne(0) if outside.lanes else outside
 
+    def split(self, access: Access) -> tuple[Value, Value, int] | None:
+        """A pointer, each lane's subscript, and the bytes for each step of that."""
+        parts, registers = self._parts(access.op), self.context.registers
+        if not parts:
+            return None
+        base = access.pointer(registers.read(parts.base, "u64") + access.op.offset)
+        return base, registers.vector(parts.subscript, parts.type), parts.factor
+
     def _parts(self, op: Instruction) -> _Parts | None:
         total = self._sources.get(op.inputs[0])
         if (

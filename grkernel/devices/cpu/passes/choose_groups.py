@@ -10,17 +10,40 @@ from grkernel.devices.cpu.passes.graph import WARP_OPCODES
 from grkernel.devices.cpu.ptx.syntax import (
     Immediate,
     Instruction,
+    Label,
     Special,
     Statement,
     only_instructions,
 )
+from grkernel.devices.cpu.variant import Processor
 from grkernel.runtime.contract.device import Dim3
 
 _NARROWEST = 8
+_SHORT_KERNEL = 400  # statements
 
 
 def sees_warps(code: Iterable[Statement]) -> bool:
     return any(map(_sees_warps, only_instructions(code)))
+
+
+def widest_group(processor: Processor, code: list[Statement]) -> int:
+    """A wide group spreads the fixed cost of starting it, but needs many registers."""
+    if processor.has_avx512:
+        return 32
+    if not processor.has_avx2 or len(code) > _SHORT_KERNEL:
+        return 16
+    restarts = any(op.opcode in ("bar", "barrier") for op in only_instructions(code))
+    return 32 if restarts or not _has_loop(code) else 16
+
+
+def _has_loop(code: list[Statement]) -> bool:
+    passed = set()
+    for item in code:
+        if isinstance(item, Label):
+            passed.add(item)
+        elif item.opcode == "bra" and item.inputs[0] in passed:
+            return True
+    return False
 
 
 def choose_groups(block: Dim3, whole_warps: bool, widest: int) -> Groups:

@@ -1,0 +1,92 @@
+"""Finds the lanes that take a branch with scalar arithmetic, where the shapes allow.
+
+In `i < n`, `i` counts up along the lanes, so the answer is a run of low bits. Without mask
+registers that is far quicker than comparing vectors and packing the results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+from grkernel.devices.cpu.codegen.context import Context
+from grkernel.devices.cpu.codegen.registers import Held
+from grkernel.devices.cpu.codegen.values import U64, Value, select
+from grkernel.devices.cpu.instructions.compare import INTEGER_TESTS
+from grkernel.devices.cpu.passes.graph import Block
+from grkernel.devices.cpu.passes.shape import lane_bits
+from grkernel.devices.cpu.ptx.syntax import Instruction, Operand
+
+_LOGIC: dict[str, Callable[..., Value]] = {
+    "and.pred": Value.__and__,
+    "or.pred": Value.__or__,
+    "xor.pred": Value.__xor__,
+    "not.pred": Value.__invert__,
+}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_OPPOSITES = {"ne": "eq", "ge": "lt", "gt": "le"}
+_INDEX_TYPES = ("s32", "u32", "b32", "s64", "u64", "b64")
+_DEEPEST = 16
+
+
+def lanes_taking(context: Context, block: Block) -> Value:
+    """For after the block's instructions, and before its variables are assigned."""
+    single = (op for op in block.instructions if len(op.outputs) == 1)
+    sources: dict[Operand, Instruction] = {op.outputs[0]: op for op in single}
+
+    @cache
+    def lanes_of(predicate: Operand, depth: int) -> Value:
+        op = sources.get(predicate)
+        value = context.registers.read(predicate, "pred")
+        if not value.lanes:
+            return select(value, context.mask.like(-1), 0)
+        if op and op.mnemonic in _LOGIC and depth < _DEEPEST:
+            return _LOGIC[op.mnemonic](*(lanes_of(item, depth + 1) for item in op.inputs))
+        return (op and _compare_index(context, op)) or context.lanes_where(value)
+
+    assert block.condition
+    return lanes_of(block.condition, 0)
+
+
+def _compare_index(context: Context, op: Instruction) -> Value | None:
+    if op.opcode != "setp" or len(op.inputs) != 2 or op.types[0] not in _INDEX_TYPES:
+        return None
+    test = ".".join(op.modifiers)
+    index, bound = (context.registers.held(operand, op.types[0]) for operand in op.inputs)
+    if index.shape.is_uniform:
+        index, bound, test = bound, index, _MIRRORED.get(test, "")
+    stride = index.shape.stride or 0
+    if test not in _MIRRORED or not bound.shape.is_uniform or not 0 < stride < 2**24:
+        return None
+    if test in ("eq", "ne") and stride != 1:
+        return None
+
+    def by_vector() -> list[Value]:
+        return [
+            context.lanes_where(INTEGER_TESTS[test](context.registers.expand(index), bound.value))
+        ]
+
+    def by_counting() -> list[Value]:
+        lanes = _count(context, _OPPOSITES.get(test, test), index, bound.value)
+        return [~lanes if test in _OPPOSITES else lanes]
+
+    if lane_bits(index.shape, context.width) is not None:
+        return by_counting()[0]
+    wraps = index.value + stride * (context.width - 1) < index.value
+    if index.shape.jump and index.last_unwrapped:
+        wraps |= index.last_unwrapped < context.width - 1
+    return context.builder.choose(wraps, by_vector, by_counting, unlikely=True)[0]
+
+
+def _count(context: Context, test: str, index: Held, bound: Value) -> Value:
+    """The lanes where an index that does not wrap is `eq`, `lt` or `le` to the bound."""
+    one, gap = context.builder.constant(U64, 1), (bound - index.value).unsigned.to(U64)
+    if test == "eq":
+        return (one << gap.min(context.width)).to(context.mask_type)
+    stride = index.shape.stride or 1
+    if test == "lt" and stride == 1:
+        count = select(index.value < bound, gap.min(context.width), 0)
+    else:
+        last = ((gap - (test == "lt")) / stride).min(context.width - 1)
+        count = select(INTEGER_TESTS[test](index.value, bound), last + 1, 0)
+    return ((one << count) - 1).to(context.mask_type)

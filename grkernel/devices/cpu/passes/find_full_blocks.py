@@ -1,0 +1,60 @@
+"""The blocks that are best emitted for a group with every lane active.
+
+Without mask registers, a mask costs more than the loads, stores and blends that it guards.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from grkernel.devices.cpu.passes.find_frontiers import Frontiers
+from grkernel.devices.cpu.passes.graph import MEMORY_OPCODES, Block
+
+_MOST_REPEATED = 300  # instructions of a kernel, since translating takes longer for each
+
+
+class FullBlocks(NamedTuple):
+    always: frozenset[Block] = frozenset()
+    sometimes: frozenset[Block] = frozenset()  # emitted twice, and chosen between at run time
+
+
+def find_full_blocks(frontiers: Frontiers) -> FullBlocks:
+    blocks, partial = frontiers.running(), _may_be_partial(frontiers)
+    depths = Counter(block for loop in frontiers.loops for block in loop.blocks)
+    sometimes, left = set(), _MOST_REPEATED
+    for block in sorted(blocks, key=lambda block: -depths[block]):
+        size = len(block.instructions) + len(block.copies)
+        if block.index in partial and size <= left and _uses_mask(frontiers, block):
+            sometimes.add(block)
+            left -= size
+    return FullBlocks(frozenset(b for b in blocks if b.index not in partial), frozenset(sometimes))
+
+
+def _may_be_partial(frontiers: Frontiers) -> set[int]:
+    """Lanes are missing while they wait elsewhere, and for good once they have ended."""
+    blocks, groups = frontiers.running(), frontiers.rules.groups
+    if groups.is_ragged:
+        return {block.index for block in blocks}
+    pending = [
+        index
+        for block in blocks
+        for step in frontiers.steps(block)
+        if step.may_end
+        for index in step.choices
+    ]
+    after_ends: set[int] = set()
+    while pending:
+        if (index := pending.pop()) not in after_ends:
+            after_ends.add(index)
+            pending += (
+                i for step in frontiers.steps(frontiers.blocks[index]) for i in step.choices
+            )
+    return after_ends | {index for index, waiting in frontiers.frontier.items() if waiting}
+
+
+def _uses_mask(frontiers: Frontiers, block: Block) -> bool:
+    return any(frontiers.needs_blend(block, variable) for variable in block.copies) or any(
+        op.opcode in MEMORY_OPCODES and not frontiers.rules.is_uniform(op.inputs[0])
+        for op in block.instructions
+    )
