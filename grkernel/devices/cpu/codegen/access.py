@@ -92,9 +92,11 @@ class Access:
         return (self.context.mask & misses).ne(0)
 
     def pointer(self, address: Value) -> Value:
-        if self.space == "shared":
-            return self.context.spaces.shared_start.at(address.signed)
-        return address.to(POINTER)
+        if self.space != "shared":
+            return address.to(POINTER)
+        # Added after widening, an offset becomes part of the machine's load or store.
+        offset = 0 if address.lanes or abs(self.op.offset) >> 30 else self.op.offset
+        return self.context.spaces.shared_start.at((address - offset).signed).at(offset)
 
     def generic(self, address: Value) -> Value:
         if not self.short:

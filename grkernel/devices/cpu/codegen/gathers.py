@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from grkernel.devices.cpu.codegen.access import Access
 from grkernel.devices.cpu.codegen.subscripts import Subscripts
 from grkernel.devices.cpu.codegen.values import BOOL, POINTER, S32, S64, U64, Value, select
+from grkernel.devices.cpu.workspace import Use
 
 _LANES_PER_STEP = 8
 
@@ -63,7 +64,8 @@ def for_each_pointer(
     """In order, for the active lanes. `emit` gets the pointer, and the lane as a sum."""
     context = access.context
     locate = _locator(subscripts, access, address, only_active=True)
-    if context.is_full:
+    is_quick = access.use != Use.ATOMIC or access.space == "shared"
+    if context.is_full and is_quick:
         with _each_step(access) as (first, count):
             for lane in range(count):
                 emit(locate(first, lane), first, lane)
