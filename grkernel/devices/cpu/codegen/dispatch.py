@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 
 from grkernel.devices.cpu.codegen.builder import Cell
 from grkernel.devices.cpu.codegen.context import Context
-from grkernel.devices.cpu.codegen.values import BOOL, Type, Value, select
+from grkernel.devices.cpu.codegen.values import BOOL, POINTER, U64, Type, Value, select
 from grkernel.devices.cpu.passes.find_frontiers import Step
 from grkernel.devices.cpu.passes.graph import Block, members
 
@@ -130,13 +130,28 @@ class ByPositions(Dispatch):
         else:
             self._test_each(step)
 
+    def _open(self, kind: str) -> None:
+        """By a table, since LLVM takes quadratic time over a test for each gate."""
+        builder, type = self.builder, self._type
+        after = list(range(self._ended + 1))
+        gates = [block for block in self.frontiers.running() if block.gate == kind]
+        for gate in gates:
+            after[gate.index] = gate.targets[0].index if gate.targets else self._ended
+        if not gates:
+            return
+        table = Value(builder, POINTER, 0, f"@after_{kind}")
+        entries = ", ".join(str(builder.constant(type, index)) for index in after)
+        definition = f"private constant [{len(after)} x {type.text()}] [{entries}]"
+        builder.definitions[table.ref] = f"{table.ref} = {definition}"
+        with builder.counting(self.context.width) as lane:
+            place = self.positions.pointer.at(lane * type.size)
+            position = builder.load(place, type).to(U64)
+            builder.store(place, builder.load(table.at(position * type.size), type))
+
     def finish(self) -> None:
         for kind in ("spin", "barrier"):
             self.builder.start(f"open_{kind}")
-            before = self.positions.get()
-            for gate in self.frontiers.running():
-                if gate.gate == kind:
-                    self._move(before.eq(gate.index), gate.successors[0])
+            self._open(kind)
             self.builder.jump("earliest")
         self.builder.start("earliest")
         earliest = self.positions.get().reduce("min")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from grkernel.devices.cpu.codegen.builder import Cell
 from grkernel.devices.cpu.codegen.context import Context
-from grkernel.devices.cpu.codegen.values import BOOL, Type
+from grkernel.devices.cpu.codegen.values import BOOL, U8, U64, Type
 from grkernel.devices.cpu.layout import round_up
 from grkernel.devices.cpu.passes.find_saves import find_saves, live_at
 from grkernel.devices.cpu.passes.graph import Block
@@ -49,6 +49,13 @@ class Frame:
         if self.is_home:
             for cell, offset in self._offsets.items():
                 cell.pointer = self.context.frame.at(offset)
+
+    def clear(self) -> None:
+        """Zero all that lives here. A store for each would take LLVM quadratic time."""
+        builder = self.context.builder
+        zero, size = builder.constant(U8, 0), builder.constant(U64, self.size - _MASKS)
+        start, volatile = self.context.frame.at(_MASKS), builder.constant(BOOL, 0)
+        builder.call_void("llvm.memset.p0.i64", start, zero, size, volatile)
 
     def save(self, gate: Block, masks: list[Cell]) -> None:
         if self.is_home:

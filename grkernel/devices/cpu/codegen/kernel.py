@@ -89,7 +89,7 @@ class _Emitter:
 
     def start_group(self, lanes: Value) -> None:
         if self.schedule.frame.is_home:
-            self.clear_variables()
+            self.schedule.frame.clear()
         self.dispatch.start(lanes)
         self.builder.jump("b0")
         for block in self.blocks:

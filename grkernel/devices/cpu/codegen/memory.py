@@ -248,12 +248,16 @@ def _spread_mask(access: Access, footprint: _Footprint) -> Value:
 
 def _load_dense(access: Access, footprint: _Footprint, start: Value) -> list[Value]:
     context, builder = access.context, access.builder
-    if access.address.shape.stride == access.type.size:
+    can_mask = context.variant.processor.can_mask(access.type.size)
+    if access.address.shape.stride == access.type.size and can_mask:
         return [builder.load_lanes(start, access.type, context.active)]
 
     def load(is_full: bool) -> list[Value]:
         # Spreading a mask out takes longer than the load, so full groups do without.
         used = max(footprint.positions) + access.count
+        if is_full and not can_mask:
+            whole = builder.load(start, access.type, used)
+            return _take_apart(whole, footprint.positions, access.count)
         covering = builder.vector(BOOL, [n < used for n in range(1 << (used - 1).bit_length())])
         mask = covering if is_full else _spread_mask(access, footprint)
         whole = builder.load_lanes(start, access.type, mask)
