@@ -158,8 +158,7 @@ def _lane_by_lane(access: Access, values: list[Value]) -> Value:
 
 
 def _store(checks: Checks, values: list[Value], access: Access) -> list[Value]:
-    context, builder, width = access.context, access.builder, access.context.width
-    footprint = _Footprint(access)
+    context, builder = access.context, access.builder
 
     def slowly() -> list[Value]:
         builder.store(context.spaces.field("data"), _lane_by_lane(access, values))
@@ -167,11 +166,8 @@ def _store(checks: Checks, values: list[Value], access: Access) -> list[Value]:
         return []
 
     def directly(address: Value) -> list[Value]:
-        if footprint.dense:
-            start = access.pointer(address + footprint.start)
-            _prefetch(checks, access, start)
-            whole = _interleave(values, footprint.positions, width * footprint.apart)
-            _store_dense(access, footprint, start, whole)
+        if _Footprint(access).dense:
+            _store_dense(checks, access, address, values)
         elif access.address.shape.is_uniform:
             for index, value in enumerate(values):
                 place = access.pointer(address + index * access.type.size)
@@ -266,20 +262,32 @@ def _load_dense(access: Access, footprint: _Footprint, start: Value) -> list[Val
     return builder.choose(context.mask.eq(-1), lambda: load(True), lambda: load(False))
 
 
-def _store_dense(access: Access, footprint: _Footprint, start: Value, whole: Value) -> None:
-    context, builder = access.context, access.builder
-    if context.is_full and footprint.apart == access.count:
-        builder.store(start, whole)
-        return
-    if _may_overshoot(access):
-        context.blend_into(start, whole, _spread_mask(access, footprint))
-        return
-    after = builder.name("stored")
-    masks_are_cheap = context.variant.processor.has_avx512 and access.count == 1
-    if footprint.apart == access.count and not masks_are_cheap:
-        with builder.when(context.mask.eq(-1)):
-            builder.store(start, whole)
-            builder.jump(after)
-            builder.start(builder.name("never"))
-    builder.masked_store(start, whole, _spread_mask(access, footprint))
-    builder.enter(after)
+def _store_dense(checks: Checks, access: Access, address: Value, values: list[Value]) -> None:
+    context, builder, footprint = access.context, access.builder, _Footprint(access)
+    processor, has_gaps = context.variant.processor, footprint.apart > access.count
+    start = access.pointer(address + footprint.start)
+    _prefetch(checks, access, start)
+
+    def whole() -> Value:
+        return _interleave(values, footprint.positions, context.width * footprint.apart)
+
+    def plainly() -> list[Value]:
+        builder.store(start, whole())
+        return []
+
+    def in_part() -> list[Value]:
+        if _may_overshoot(access):
+            context.blend_into(start, whole(), _spread_mask(access, footprint))
+        elif processor.has_avx512 or (footprint.apart == 1 and processor.can_mask(access.size)):
+            builder.masked_store(start, whole(), _spread_mask(access, footprint))
+        else:
+            scatter(checks.subscripts, access, address, values)
+        return []
+
+    masks_are_cheap = processor.has_avx512 and access.count == 1
+    if context.is_full and not has_gaps:
+        plainly()
+    elif has_gaps or masks_are_cheap or _may_overshoot(access):
+        in_part()
+    else:
+        builder.choose(context.mask.eq(-1), plainly, in_part)

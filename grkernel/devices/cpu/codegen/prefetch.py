@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _BYTES_AHEAD = 2048
 _BYTES_AHEAD_IN_LOOPS = 16384  # an iteration may skip over the parts of the block's other groups
+_BYTES_AHEAD_IN_TURNS = 512  # where a grid-stride loop has many streams, and the cache is small
 _STEPS_PER_TURN = 4  # that a group takes through a grid-stride loop, before the next group does
 
 
@@ -59,6 +60,8 @@ class Prefetcher:
         if grid and self._step and self.context.groups.merged == 1:
             step = self._step.signed.to(S64)
             ahead = step * (_STEPS_PER_TURN * lane_stride // grid.lane_stride)
+        elif grid and not self.context.variant.processor.has_avx512:
+            ahead = ahead.like(_BYTES_AHEAD_IN_TURNS)
         read_into_all_caches = [builder.constant(U32, flag) for flag in (0, 3, 1)]
         for offset in range(0, size, CACHE_LINE):
             builder.call_void("llvm.prefetch.p0", start.at(ahead + offset), *read_into_all_caches)

@@ -19,7 +19,7 @@ from grkernel.devices.cpu.variant import Processor
 from grkernel.runtime.contract.device import Dim3
 
 _NARROWEST = 8
-_SHORT_KERNEL = 400  # statements
+_SHORT_KERNEL = 300  # statements
 
 
 def sees_warps(code: Iterable[Statement]) -> bool:

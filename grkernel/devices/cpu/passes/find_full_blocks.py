@@ -12,6 +12,7 @@ from grkernel.devices.cpu.passes.find_frontiers import Frontiers
 from grkernel.devices.cpu.passes.graph import MEMORY_OPCODES, Block
 
 _MOST_REPEATED = 300  # instructions of a kernel, since translating takes longer for each
+_WORTH_OF_A_USE = 20  # instructions that may be repeated, to spare one use of the mask
 
 
 class FullBlocks(NamedTuple):
@@ -25,7 +26,8 @@ def find_full_blocks(frontiers: Frontiers) -> FullBlocks:
     sometimes, left = set(), _MOST_REPEATED
     for block in sorted(blocks, key=lambda block: -depths[block]):
         size = len(block.instructions) + len(block.copies)
-        if block.index in partial and size <= left and _uses_mask(frontiers, block):
+        worth = _WORTH_OF_A_USE * _mask_uses(frontiers, block)
+        if block.index in partial and 0 < size <= min(left, worth):
             sometimes.add(block)
             left -= size
     return FullBlocks(frozenset(b for b in blocks if b.index not in partial), frozenset(sometimes))
@@ -53,8 +55,8 @@ def _may_be_partial(frontiers: Frontiers) -> set[int]:
     return after_ends | {index for index, waiting in frontiers.frontier.items() if waiting}
 
 
-def _uses_mask(frontiers: Frontiers, block: Block) -> bool:
-    return any(frontiers.needs_blend(block, variable) for variable in block.copies) or any(
+def _mask_uses(frontiers: Frontiers, block: Block) -> int:
+    return sum(frontiers.needs_blend(block, variable) for variable in block.copies) + sum(
         op.opcode in MEMORY_OPCODES and not frontiers.rules.is_uniform(op.inputs[0])
         for op in block.instructions
     )
