@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import grkernel as cu
+from grkernel.devices.cpu.executor import stall
 
 pytestmark = pytest.mark.parametrize("options", [(), ("-G",)], ids=["optimised", "debug"])
 
@@ -99,6 +100,13 @@ def test_race_through_two_parameters_that_are_one_array(options):
 )
 def test_other_mistake(body, expected, options):
     assert expected in finding(body, options)
+
+
+@pytest.mark.parametrize("count", ["atomicAdd(out, 1)", "atomicInc((unsigned*)out, ~0u)"])
+@pytest.mark.parametrize("stop", ["atomicOr(flags, 0)", "((volatile int*)flags)[in[t] % 8]"])
+def test_counting_with_atomics_is_no_deadlock(count, stop, options, monkeypatch):
+    monkeypatch.setattr(stall, "_DEADLOCK_SECONDS", 0)
+    assert run(f"while ({count} < 400000 && !{stop}) {{}}", options, grid=1)[0] == 400000 + 64
 
 
 LOCKED = """

@@ -119,6 +119,39 @@ def test_idle_lanes_may_point_past_either_end_of_shared_memory(processor, shift)
     np.testing.assert_array_equal(data, expected)
 
 
+def test_lanes_that_end_at_a_barrier_stay_ended(processor):
+    kernel = cu.buildkernel("""
+    __global__ void part(int* ended, int* out, int n) {
+      int t = threadIdx.x;
+      if (t >= n) { ended[t] = 1; asm volatile("barrier.sync 0; // ends" ::: "memory"); return; }
+      out[t] = 2;
+      asm volatile("barrier.sync 0; // goes on" ::: "memory");
+      out[t] += 5;
+    }""")
+    ended, out = np.zeros(32, np.int32), np.zeros(32, np.int32)
+    kernel(1, 32)(ended, out, 5)
+    assert out.tolist() == [7] * 5 + [0] * 27
+    assert ended.tolist() == [0] * 5 + [1] * 27
+
+
+def test_many_loads_through_a_pointer_from_memory(processor):
+    kernel = cu.buildkernel("""
+    __global__ void total(int** table, int* out, int n) {
+      int t = threadIdx.x, sum = 0;
+      if (t < n) {
+        int* p = table[0];
+        #pragma unroll
+        for (int j = 0; j < 24; j++) sum += p[t + 64 * j];
+      }
+      __syncthreads();
+      out[t] = sum;
+    }""")
+    data = np.arange(24 * 64, dtype=np.int32)
+    array, out = cu.array(data), np.zeros(64, np.int32)
+    kernel(1, 64)(np.array([array.pointer], np.uint64), out, 60)
+    np.testing.assert_array_equal(out, data.reshape(24, 64).sum(0) * (np.arange(64) < 60))
+
+
 def test_masked_loads_with_gaps_compile_for_avx2(tmp_path):
     """With zeros in the lanes that are masked off, one of these made LLVM 22 abort."""
     if not can_run("AVX2"):

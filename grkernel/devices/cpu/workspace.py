@@ -13,7 +13,7 @@ ALIGNMENT = 1024  # of a workspace, and of the shared memory in it
 CACHE_LINE = 64
 MAX_WIDTH = 32
 MAX_ACCESS_BYTES = 32
-OVERSHOOT = MAX_WIDTH * MAX_ACCESS_BYTES  # how far inactive lanes may reach past shared memory
+OVERSHOOT = MAX_WIDTH * MAX_ACCESS_BYTES  # of inactive lanes, on either side of shared memory
 STACK_BYTES = 32 * 1024  # of each thread, for recursion, and as much again for alloca
 PATIENCE = 256  # rounds that a block may spin for before Python looks at it
 
@@ -86,6 +86,7 @@ class Header(ctypes.Structure):
         ("escape", ctypes.c_uint64 * 64),  # a jmp_buf
         *words("host thread_state leader plan arguments budget deadline patience"),
         *words("request site mask block group watch"),
+        *words("updates"),  # by atomics, that changed global memory
         *words(
             "regions searched_regions heap heap_rows mallocs malloc_rows local local_bytes width"
         ),

@@ -42,7 +42,7 @@ def _sync_warp(r: Routine, mask: Value, first: Value) -> None:
     builder, lanes = r.builder, mask.to(U32).view(BOOL, WARP_SIZE)
     synced, acquired = (r.place(name).at(first * 4) for name in ("warp_synced", "acquired"))
     builder.masked_store(synced, r.advance().to(U32).spread(WARP_SIZE), lanes)
-    times = builder.masked_load(acquired, U32, lanes)
+    times = builder.load_or_zero(acquired, U32, lanes)
     latest = builder.call("llvm.vector.reduce.umax.v32i32", [times], U32)
     builder.masked_store(acquired, latest.spread(WARP_SIZE), lanes)
 

@@ -159,13 +159,13 @@ def by_row(use: Use) -> Callable[..., None]:
             now = seen.stamp + builder.vector(U64, range(MAX_WIDTH))
             doubtful.set(0)
             for plane in range(1 if use == Use.READ else state.RECORDS):
-                records = builder.masked_load(cells.to_read(plane), U64, active)
+                records = builder.load_or_zero(cells.to_read(plane), U64, active)
                 with builder.when(_lanes(records.ne(0)).ne(0)):
                     doubts = seen.may_race(records, now, cells.is_shared)
                     doubtful.set(doubtful.get() | _lanes(doubts))
             clear = (mask & ~doubtful.get()).to(U32).view(BOOL, MAX_WIDTH)
             if use == Use.READ:
-                readers = builder.masked_load(cells.to_read(1), U64, clear)
+                readers = builder.load_or_zero(cells.to_read(1), U64, clear)
                 replaced = _by_another(readers, now)
                 with builder.when(_lanes(replaced).ne(0)):
                     builder.masked_store(cells.to_write(2), readers, replaced)

@@ -30,7 +30,7 @@ def origin_of(access: Access, watch: Value, shift: int) -> Value:
     inside = offsets < shared_bytes
 
     def gather() -> list[Value]:
-        return [builder.masked_load(cell_at(offsets), U64, context.active & inside)]
+        return [builder.load_or_zero(cell_at(offsets), U64, context.active & inside)]
 
     if not offsets.lanes:
         writers = builder.load(cell_at(offsets), U64)
@@ -38,7 +38,7 @@ def origin_of(access: Access, watch: Value, shift: int) -> Value:
         first = offsets.lane(0)
         (writers,) = builder.choose(
             first < shared_bytes,
-            lambda: [builder.masked_load(cell_at(first), U64, context.active)],
+            lambda: [builder.load_or_zero(cell_at(first), U64, context.active)],
             gather,
         )
     else:

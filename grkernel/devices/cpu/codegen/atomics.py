@@ -8,11 +8,11 @@ from grkernel.devices.cpu.codegen.access import Access
 from grkernel.devices.cpu.codegen.builder import Cell
 from grkernel.devices.cpu.codegen.checks import Checks
 from grkernel.devices.cpu.codegen.context import Context
-from grkernel.devices.cpu.codegen.gathers import for_each_pointer
+from grkernel.devices.cpu.codegen.gathers import Lane, for_each_pointer
 from grkernel.devices.cpu.codegen.memory import ORDERING, check_modifiers
 from grkernel.devices.cpu.codegen.regions import Regions
 from grkernel.devices.cpu.codegen.subscripts import Subscripts
-from grkernel.devices.cpu.codegen.values import F32, POINTER, Value, select
+from grkernel.devices.cpu.codegen.values import F32, POINTER, U64, Value, select
 from grkernel.devices.cpu.instructions import half
 from grkernel.devices.cpu.instructions.rounding import flush_single
 from grkernel.devices.cpu.instructions.table import HALVES, choice
@@ -95,13 +95,14 @@ class _Atomic:
             self.update(access.pointer(address), self.all_turns)
             return
 
-        def apply(pointer: Value, first: Value, further: int) -> None:
-            lane = first + further
+        def apply(pointer: Value, lane: Lane) -> None:
             if self.operation == "add" and not self.is_float and access.space != "shared":
-                text = f"atomicrmw add {pointer}, {self.operands_of(lane)[0]} seq_cst"
-                self.record(lane, builder.emit(access.type, 0, text))
+                (addend,) = self.operands_of(lane.number)
+                text = f"atomicrmw add {pointer}, {addend} seq_cst"
+                self.record(lane.number, builder.emit(access.type, 0, text))
+                self.count_update(addend.ne(0).to(U64))
             else:
-                self.update(pointer, lambda old: self.turn(lane, old))
+                self.update(pointer, lambda old: self.turn(lane.number, old))
 
         for_each_pointer(subscripts, access, address, apply)
 
@@ -149,3 +150,9 @@ class _Atomic:
             builder.statement(f"{pair} = cmpxchg {pointer}, {old}, {new} seq_cst seq_cst")
             found = builder.emit(bits, 0, f"extractvalue {{{bits.text()}, i1}} {pair}, 0")
             builder.jump_if(found.ne(old), again, unlikely=True)
+            self.count_update(1)
+
+    def count_update(self, count: Value | int) -> None:
+        """It shows that a block which seems to spin is getting somewhere."""
+        place = self.access.context.spaces.field("updates")
+        self.builder.store(place, self.builder.load(place, U64) + count)

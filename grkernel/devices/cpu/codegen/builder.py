@@ -81,12 +81,12 @@ class Builder:
         """From one pointer or a vector of them. Lanes that are masked off hold anything."""
         kind = "gather" if pointer.lanes else "load"
         name = f"llvm.masked.{kind}.{type.suffix(mask.lanes)}.{POINTER.suffix(pointer.lanes)}"
-        # Given zeros for those lanes, LLVM 22 may abort with "Cannot select" where it has only AVX.
+        # Given zeros for those lanes, LLVM 22 may abort with "Cannot select" if it lacks AVX-512.
         unset = Value(self, type, mask.lanes, "poison")
         arguments = [pointer, self.constant(U32, type.size), mask, unset]
         return self.emit(type, mask.lanes, f"freeze {self.call(name, arguments, type, mask.lanes)}")
 
-    def masked_load(self, pointer: Value, type: Type, mask: Value) -> Value:
+    def load_or_zero(self, pointer: Value, type: Type, mask: Value) -> Value:
         """The same, but lanes that are masked off give zero."""
         return select(mask, self.load_lanes(pointer, type, mask), 0)
 

@@ -133,12 +133,12 @@ class ByPositions(Dispatch):
     def _open(self, kind: str) -> None:
         """By a table, since LLVM takes quadratic time over a test for each gate."""
         builder, type = self.builder, self._type
-        after = list(range(self._ended + 1))
         gates = [block for block in self.frontiers.running() if block.gate == kind]
-        for gate in gates:
-            after[gate.index] = gate.targets[0].index if gate.targets else self._ended
         if not gates:
             return
+        after = list(range(self._ended + 1))
+        for gate in gates:
+            after[gate.index] = gate.targets[0].index if gate.targets else self._ended
         table = Value(builder, POINTER, 0, f"@after_{kind}")
         entries = ", ".join(str(builder.constant(type, index)) for index in after)
         definition = f"private constant [{len(after)} x {type.text()}] [{entries}]"

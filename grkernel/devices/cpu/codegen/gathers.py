@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from grkernel.devices.cpu.codegen.access import Access
 from grkernel.devices.cpu.codegen.subscripts import Subscripts
@@ -16,7 +17,19 @@ from grkernel.devices.cpu.workspace import Use
 
 _LANES_PER_STEP = 8
 
-Locate = Callable[[Value, int], Value]  # the pointer of a lane, given as the sum of two numbers
+
+class Lane(NamedTuple):
+    """Its number is in two parts, so that the constant one folds into addresses."""
+
+    first: Value  # of its step
+    within_step: int = 0
+
+    @property
+    def number(self) -> Value:
+        return self.first + self.within_step
+
+    def place(self, array: Value, stride: int) -> Value:
+        return array.at(self.first * stride).at(self.within_step * stride)
 
 
 def gather(subscripts: Subscripts, access: Access, address: Value) -> list[Value]:
@@ -28,11 +41,12 @@ def gather(subscripts: Subscripts, access: Access, address: Value) -> list[Value
         return [builder.load_lanes(pointers.at(n), type, mask) for n in offsets]
     locate = _locator(subscripts, access, address, context.is_full)
     columns = _columns(access)
-    with _each_step(access) as (first, count):
-        pointers_of_step = [locate(first, lane) for lane in range(count)]
+    with _each_step(access) as lanes:
+        places = [locate(lane) for lane in lanes]
         for column, offset in zip(columns, offsets, strict=True):
-            part = builder.join([builder.load(p.at(offset), type) for p in pointers_of_step])
-            builder.store(column.at(first * type.size), part, volatile=True)
+            part = builder.join([builder.load(place.at(offset), type) for place in places])
+            # Or LLVM would put off joining the lanes until their use, and spill each meanwhile.
+            builder.store(lanes[0].place(column, type.size), part, volatile=True)
     return [builder.load(column, type, context.width) for column in columns]
 
 
@@ -47,39 +61,37 @@ def scatter(subscripts: Subscripts, access: Access, address: Value, values: list
     for column, value in zip(columns, values, strict=True):
         builder.store(column, value.spread(context.width))
 
-    def store(pointer: Value, first: Value, further: int) -> None:
+    def store(pointer: Value, lane: Lane) -> None:
         for index, column in enumerate(columns):
-            value = builder.load(column.at(first * type.size).at(further * type.size), type)
+            value = builder.load(lane.place(column, type.size), type)
             builder.store(pointer.at(index * type.size), value)
 
     for_each_pointer(subscripts, access, address, store)
 
 
 def for_each_pointer(
-    subscripts: Subscripts,
-    access: Access,
-    address: Value,
-    emit: Callable[[Value, Value, int], None],
+    subscripts: Subscripts, access: Access, address: Value, emit: Callable[[Value, Lane], None]
 ) -> None:
-    """In order, for the active lanes. `emit` gets the pointer, and the lane as a sum."""
+    """In order, for the active lanes."""
     context = access.context
     locate = _locator(subscripts, access, address, only_active=True)
-    is_quick = access.use != Use.ATOMIC or access.space == "shared"
-    if context.is_full and is_quick:
-        with _each_step(access) as (first, count):
-            for lane in range(count):
-                emit(locate(first, lane), first, lane)
+    is_worth_unrolling = access.use != Use.ATOMIC or access.space == "shared"
+    if context.is_full and is_worth_unrolling:
+        with _each_step(access) as lanes:
+            for lane in lanes:
+                emit(locate(lane), lane)
     else:
-        with access.builder.each_lane(context.mask) as active:
-            emit(locate(active.to(U64), 0), active.to(U64), 0)
+        with access.builder.each_lane(context.mask) as number:
+            lane = Lane(number.to(U64))
+            emit(locate(lane), lane)
 
 
 @contextmanager
-def _each_step(access: Access) -> Iterator[tuple[Value, int]]:
-    """Gives the first lane of a step, and how many it has."""
+def _each_step(access: Access) -> Iterator[list[Lane]]:
     count = min(_LANES_PER_STEP, access.context.width)
     with access.builder.counting(access.context.width // count) as step:
-        yield step.to(U64) * count, count
+        first = step.to(U64) * count
+        yield [Lane(first, within_step) for within_step in range(count)]
 
 
 def _columns(access: Access) -> list[Value]:
@@ -88,7 +100,9 @@ def _columns(access: Access) -> list[Value]:
     return [data.at(index * size) for index in range(access.count)]
 
 
-def _locator(subscripts: Subscripts, access: Access, address: Value, only_active: bool) -> Locate:
+def _locator(
+    subscripts: Subscripts, access: Access, address: Value, only_active: bool
+) -> Callable[[Lane], Value]:
     """Unless only active lanes are asked for, the others get some place that is safe to read."""
     context, builder = access.context, access.builder
     base: Value | None
@@ -96,22 +110,21 @@ def _locator(subscripts: Subscripts, access: Access, address: Value, only_active
         base, factor = access.pointer(address), access.address.shape.stride or 0
         if only_active:
             start = base
-            return lambda first, further: start.at(first * factor).at(further * factor)
+            return lambda lane: lane.place(start, factor)
         indices = context.threads.lane_numbers()
-        spare: Value | int = context.first_active().to(indices.type)
+        safe_index: Value | int = context.first_active().to(indices.type)
     elif access.space == "shared":
-        base, factor, indices, spare = context.spaces.shared_start, 1, address.view(S32), 0
+        base, factor, indices, safe_index = context.spaces.shared_start, 1, address.view(S32), 0
     elif split := subscripts.split(access):
         base, indices, factor = split
-        spare = 0 if only_active else indices.lane(context.first_active())
+        safe_index = 0 if only_active else indices.lane(context.first_active())
     else:
-        base, factor, indices, spare = None, 1, address, context.spaces.field("data").to(U64)
+        base, factor, indices, safe_index = None, 1, address, context.spaces.field("data").to(U64)
     scratch, type = context.spaces.field("addresses"), indices.type
-    builder.store(scratch, indices if only_active else select(context.active, indices, spare))
+    builder.store(scratch, indices if only_active else select(context.active, indices, safe_index))
 
-    def locate(first: Value, further: int) -> Value:
-        place = scratch.at(first * type.size).at(further * type.size)
-        index = builder.load(place, type, volatile=True)
+    def locate(lane: Lane) -> Value:
+        index = builder.load(lane.place(scratch, type.size), type, volatile=True)  # not extracted
         return base.at(index.to(S64) * factor) if base else index.to(POINTER)
 
     return locate

@@ -110,6 +110,7 @@ class Regions:
         return zero, zero.like(spaces.local_bytes if region == "local" else -1), False
 
     def _append(self, *fields: Value) -> int:
+        assert self._count < self.context.spaces.most_regions
         for position, field in enumerate(fields):
             offset = self._count * ctypes.sizeof(Region) + 8 * position
             self.builder.store(self.context.spaces.regions.at(offset), field)

@@ -38,8 +38,8 @@ class Spaces:
             self._plan = builder.load(self.field("plan"), POINTER)
         self.arguments = self.reserve(self.parameters.size)
         accesses = sum(i.opcode in MEMORY_OPCODES for i in instructions_in(blocks))
-        most_regions = len(variant.pointers) + accesses + 3
-        self.regions = self.reserve(most_regions * ctypes.sizeof(Region))
+        self.most_regions = len(variant.pointers) + 2 * accesses + 3  # a block may be emitted twice
+        self.regions = self.reserve(self.most_regions * ctypes.sizeof(Region))
         self._addresses: dict[Variable, Value] = {}
         with builder.in_prologue():
             # The copy is aligned, for kernels that take the address of a parameter.
@@ -60,6 +60,7 @@ class Spaces:
 
     def reserve_shared(self) -> None:
         """This comes last, since dynamic shared memory follows it."""
+        # Inactive lanes write back what they read, which must not be the header: others write that.
         self.size = max(self.size, ctypes.sizeof(Header) + OVERSHOOT)
         self.shared_start = self.reserve(self.shared.end, ALIGNMENT)
 

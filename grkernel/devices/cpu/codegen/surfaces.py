@@ -71,7 +71,7 @@ class _SurfaceAccess:
         pointers, lanes = self._locate(size * count)
         places = [pointers.at(index * size) for index in range(count)]
         if not self.values:
-            return [self.builder.masked_load(place, self.type, lanes) for place in places]
+            return [self.builder.load_or_zero(place, self.type, lanes) for place in places]
         for place, value in zip(places, self.values, strict=True):
             self.builder.masked_store(place, value, lanes)
         return []

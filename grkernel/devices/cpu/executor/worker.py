@@ -69,7 +69,7 @@ class Worker:
 
         header, state = self.header, self._memory[ctypes.sizeof(Header) : job.workspace_bytes]
         stores = Watch.from_address(header.watch).stores if header.watch else 0
-        return zlib.crc32(state.data, zlib.crc32(header.data, stores % 2**32))
+        return zlib.crc32(state.data, zlib.crc32(header.data, (stores + header.updates) % 2**32))
 
 
 def _take(job: Job) -> Worker:

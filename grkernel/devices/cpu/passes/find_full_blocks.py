@@ -42,7 +42,7 @@ def _may_be_partial(frontiers: Frontiers) -> set[int]:
         index
         for block in blocks
         for step in frontiers.steps(block)
-        if step.may_end
+        if step.may_end or any(not gate.targets for gate in frontiers.released_with(block))
         for index in step.choices
     ]
     after_ends: set[int] = set()
