@@ -16,7 +16,12 @@ from tests.simulator import library, status
 
 TESTS = Path(__file__).resolve().parent
 FOLDERS_FOR_GPUS = (TESTS / "behaviour", TESTS / "cuda", TESTS / "hosts")
-DEVICES_BY_MARKER = {"cpu_only": ("cpu",), "gpu_only": ("sim", "cuda"), "sim_only": ("sim",)}
+DEVICES_BY_MARKER = {
+    "cpu_only": ("cpu",),
+    "gpu_only": ("sim", "cuda"),
+    "sim_only": ("sim",),
+    "not_simulated": ("cpu", "cuda"),  # long tests of the CPU engine, which the simulator also uses
+}
 CHILD_TIMEOUT_SECONDS = 180
 MISSING_EXTRA = re.compile(r"No module named '(dask|distributed|IPython|nbformat|scipy)\b")
 

@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -46,6 +48,7 @@ def try_installing(python, requirement):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as wheels:
         run(sys.executable, "-m", "build", "--outdir", wheels, ROOT, stdout=subprocess.DEVNULL)
-        for python in sys.argv[1:] or [sys.executable]:
-            try_installing(python, next(Path(wheels).glob("*.whl")))
-            try_installing(python, f"git+{ROOT.as_uri()}")
+        requirements = next(Path(wheels).glob("*.whl")), f"git+{ROOT.as_uri()}"
+        with ThreadPoolExecutor() as pool:
+            for python in sys.argv[1:] or [sys.executable]:
+                list(pool.map(partial(try_installing, python), requirements))

@@ -11,6 +11,8 @@ import grkernel as cu
 from tests.behaviour.execution import exact
 from tests.behaviour.execution.instruction_rows import ROWS, Bits, width
 
+pytestmark = pytest.mark.not_simulated
+
 CASES = 512
 ROWS_PER_KERNEL = 16
 UNTOUCHED = 0xDEADBEEFDEADBEEF

@@ -7,6 +7,8 @@ import pytest
 
 import grkernel as cu
 
+pytestmark = pytest.mark.not_simulated
+
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, np.inf, -np.inf, np.nan, 1e-40, 1e30, -1e30, 100.0, 1e5]
 
 # Name, oracle, and the bound in units of the last place for float and for double.

@@ -9,6 +9,8 @@ import pytest
 
 import grkernel as cu
 
+pytestmark = pytest.mark.not_simulated
+
 FLOATS = {"f16": "f2", "bf16": ml_dtypes.bfloat16, "tf32": "f4", "f32": "f4", "f64": "f8"}
 LANE = np.arange(32)[:, None]
 G, T = LANE >> 2, LANE % 4  # the ISA's groupID and threadID_in_group

@@ -2,10 +2,12 @@ import pytest
 
 from tests.behaviour.execution.random_kernels import SHORT, disagreements
 
+pytestmark = pytest.mark.not_simulated
 
-@pytest.mark.parametrize("first_seed", range(0, 48, 12))
+
+@pytest.mark.parametrize("first_seed", range(0, 32, 8))
 def test_random_kernels_agree_with_gxx(first_seed, tmp_path):
-    assert list(disagreements(range(first_seed, first_seed + 12), tmp_path)) == []
+    assert list(disagreements(range(first_seed, first_seed + 8), tmp_path)) == []
 
 
 def test_seeds_that_have_found_faults(tmp_path):

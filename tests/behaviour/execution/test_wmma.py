@@ -8,6 +8,8 @@ import pytest
 
 import grkernel as cu
 
+pytestmark = pytest.mark.not_simulated
+
 PRELUDE = """
 #include <mma.h>
 using namespace nvcuda::wmma;
