@@ -11,8 +11,8 @@ demo: $(VENV)/.runtime
 	$(BIN)/python samples/02_bind_kernel.py
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto --dist worksteal --device=cpu
-	$(BIN)/pytest -n auto --dist worksteal --device=sim
+	$(BIN)/pytest -n auto --dist worksteal --device=cpu $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal --device=sim $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

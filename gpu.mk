@@ -19,7 +19,7 @@ test-waits: $(VENV)/.dev
 test-oldest: $(OLDEST)/.installed
 	$(OLDEST)/bin/python -c 'import cuda.bindings as b; assert b.__version__.startswith("13.0.")'
 	$(OLDEST)/bin/python -m pytest -n auto --dist worksteal --device=sim --programs=100 \
-		tests/behaviour/programs tests/cuda --ignore=tests/cuda/test_gpu_check.py
+		tests/behaviour/programs tests/cuda --ignore=tests/cuda/test_gpu_check.py $(ARGS)
 
 # Its own cuda-bindings, and a cuda.core that accepts them, come first on its path. All else is
 # borrowed from the main environment; NVRTC by a link, as it is looked for in site-packages alone.
