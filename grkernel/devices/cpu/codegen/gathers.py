@@ -36,7 +36,7 @@ def gather(subscripts: Subscripts, access: Access, address: Value) -> list[Value
     """`address` is lane 0's if the access is regular, and otherwise every lane's."""
     context, builder, type = access.context, access.builder, access.type
     offsets = range(0, access.size, type.size)
-    if context.variant.processor.has_avx512:
+    if _suits_one_instruction(access, address):
         pointers, mask = _pointers_and_mask(access, address)
         return [builder.load_lanes(pointers.at(n), type, mask) for n in offsets]
     locate = _locator(subscripts, access, address, context.is_full)
@@ -52,7 +52,7 @@ def gather(subscripts: Subscripts, access: Access, address: Value) -> list[Value
 
 def scatter(subscripts: Subscripts, access: Access, address: Value, values: list[Value]) -> None:
     context, builder, type = access.context, access.builder, access.type
-    if context.variant.processor.has_avx512:
+    if _suits_one_instruction(access, address):
         pointers, mask = _pointers_and_mask(access, address)
         for index, value in enumerate(values):
             builder.masked_store(pointers.at(index * type.size), value.spread(mask.lanes), mask)
@@ -84,6 +84,12 @@ def for_each_pointer(
         with access.builder.each_lane(context.mask) as number:
             lane = Lane(number.to(U64))
             emit(locate(lane), lane)
+
+
+def _suits_one_instruction(access: Access, address: Value) -> bool:
+    """AVX-512's own gathers and scatters lose to the loop if it needs no subscripts and no mask."""
+    context = access.context
+    return context.variant.processor.has_avx512 and (bool(address.lanes) or not context.is_full)
 
 
 @contextmanager

@@ -66,7 +66,7 @@ class _Emitter:
         self.checks = Checks(context)
         self.regions = Regions(context)
         wants_speed = context.variant.level != "all" and isinstance(self.dispatch, ByMasks)
-        specialises = wants_speed and context.width > 1 and not context.variant.processor.has_avx512
+        specialises = wants_speed and context.width > 1
         self.full = find_full_blocks(self.frontiers) if specialises else FullBlocks()
 
     def prepare_group(self) -> None:

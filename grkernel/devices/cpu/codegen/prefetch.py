@@ -60,7 +60,7 @@ class Prefetcher:
         if grid and self._step and self.context.groups.merged == 1:
             step = self._step.signed.to(S64)
             ahead = step * (_STEPS_PER_TURN * lane_stride // grid.lane_stride)
-        elif grid and not self.context.variant.processor.has_avx512:
+        elif grid:
             ahead = ahead.like(_BYTES_AHEAD_IN_TURNS)
         read_into_all_caches = [builder.constant(U32, flag) for flag in (0, 3, 1)]
         for offset in range(0, size, CACHE_LINE):

@@ -1,6 +1,6 @@
 """The blocks that are best emitted for a group with every lane active.
 
-Without mask registers, a mask costs more than the loads, stores and blends that it guards.
+A mask can cost more than the loads, stores and blends that it guards, above all without AVX-512.
 """
 
 from __future__ import annotations
