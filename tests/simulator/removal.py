@@ -48,7 +48,7 @@ def keeps(site):
 
 
 def prepare(folder):
-    for name in ("grkernel", "tests", "benchmarks"):
+    for name in ("grkernel", "signatures", "samples", "tests", "benchmarks"):
         shutil.copytree(ROOT / name, folder / name)
     shutil.copy(ROOT / "pyproject.toml", folder)
     (folder / "site_switch.py").write_text(SWITCH)
@@ -81,7 +81,7 @@ def survey(folder, tests):
     """The passing tests that reach each site, the quickest first; and the tests that fail."""
     log = folder / "sites.log"
     arguments = [*tests, *(f"--ignore={path}" for path in LEFT_OUT), "--durations=0", "-vv"]
-    failing, output = run_tests(folder, arguments, SITE_LOG=str(log))
+    failing, output = run_tests(folder, [*arguments, "-n", "auto"], SITE_LOG=str(log))
     seconds = {test: float(s) for s, test in re.findall(r"([\d.]+)s call +([^\s\[]+)", output)}
 
     def turn(test):
@@ -89,7 +89,8 @@ def survey(folder, tests):
         return not is_quick, "programs/" not in test, seconds.get(test, 0), test
 
     reached = defaultdict(set)
-    for site, test in re.findall(r"^(\S+) ([^\s\[]+)", log.read_text(), re.MULTILINE):
+    # Tests that a test wrote, and ran in a pytest of its own, are not under tests/.
+    for site, test in re.findall(r"^(\S+) (tests/[^\s\[]+)", log.read_text(), re.MULTILINE):
         reached[site].add(test)
     return {site: sorted(tests - {*failing}, key=turn) for site, tests in reached.items()}, failing
 
