@@ -77,11 +77,11 @@ def run_tests(folder, arguments, **variables):
     return re.findall(r"^(?:FAILED|ERROR) ([^\s\[]+)", result.stdout, re.MULTILINE), result.stdout
 
 
-def survey(folder, tests):
+def survey(folder, tests, jobs):
     """The passing tests that reach each site, the quickest first; and the tests that fail."""
     log = folder / "sites.log"
     arguments = [*tests, *(f"--ignore={path}" for path in LEFT_OUT), "--durations=0", "-vv"]
-    failing, output = run_tests(folder, [*arguments, "-n", "auto"], SITE_LOG=str(log))
+    failing, output = run_tests(folder, [*arguments, f"-n{jobs}"], SITE_LOG=str(log))
     seconds = {test: float(s) for s, test in re.findall(r"([\d.]+)s call +([^\s\[]+)", output)}
 
     def turn(test):
@@ -106,7 +106,7 @@ def main():
         folder = Path(name)
         sites = [s for s in prepare(folder) if any(w in str(s) for w in options.only or [""])]
         print(f"{len(sites)} call sites", flush=True)
-        reached, failing = survey(folder, options.tests or TESTS)
+        reached, failing = survey(folder, options.tests or TESTS, options.jobs)
         for test in failing:
             print(f"{test} fails with nothing removed", flush=True)
 
