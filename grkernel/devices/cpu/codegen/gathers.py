@@ -2,6 +2,7 @@
 
 Without AVX-512, LLVM takes a vector of pointers apart in registers, which is slow to compile and
 to run. There the lanes' subscripts go through scratch memory, and a short loop moves the data.
+With AVX-512, that loop serves full groups whose lanes are evenly spaced.
 """
 
 from __future__ import annotations
