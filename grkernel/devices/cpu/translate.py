@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from copy import copy
 from functools import partial
 from itertools import chain
@@ -128,7 +128,7 @@ def _analyse(
     groups: Groups,
     waits: WarpWaits | None = None,
     in_turns: Container[int] = (),
-    quotients: Container[int] = (),
+    quotients: Collection[int] = (),
 ) -> Frontiers:
     """The passes that depend on how threads are grouped. They run once for each way tried."""
     kernel = next(iter(routines))

@@ -8,11 +8,11 @@ changes only the order in which lanes run.
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Collection
 
 from grkernel.devices.cpu.passes.find_frontiers import Frontiers
-from grkernel.devices.cpu.passes.find_liveness import live_after, solve_liveness
-from grkernel.devices.cpu.passes.graph import BasicBlock, Loop, instructions_in, renumber
+from grkernel.devices.cpu.passes.find_liveness import solve_liveness
+from grkernel.devices.cpu.passes.graph import BasicBlock, Loop, renumber
 from grkernel.devices.cpu.passes.guess_strides import StrideGuesses
 from grkernel.devices.cpu.passes.turns import is_seen_by_others, take_turns
 from grkernel.ptx.operands import Immediate
@@ -69,8 +69,10 @@ def likely_quotients(frontiers: Frontiers) -> set[int]:
 
 
 def part_quotients(
-    blocks: list[BasicBlock], loops: list[Loop], chosen: Container[int]
+    blocks: list[BasicBlock], loops: list[Loop], chosen: Collection[int]
 ) -> list[BasicBlock]:
+    if not chosen:
+        return blocks
     places = [place for number, place in enumerate(_divisions(blocks)) if number in chosen]
     ends: dict[BasicBlock, BasicBlock] = {}  # of the turns in a grid-stride loop, by its latch
     for block, position in reversed(places):
@@ -85,10 +87,7 @@ def part_quotients(
             ends[loop.latch] = _cut_before_step(blocks, loop)
             solve_liveness(renumber(blocks))
         start, end = block.index + 1, ends[loop.latch].index if loop else len(blocks)
-        code = [*block.instructions[position + 1 :], *instructions_in(blocks[start:end])]
-        live = live_after(block, position)
-        changing = [output for op in code for output in op.outputs if output in live]
-        choose, enter, again = take_turns(block, position, changing)
+        choose, enter, again = take_turns(block, position, blocks[start:end])
         blocks = [*blocks[:start], choose, enter, *blocks[start:end], again, *blocks[end:]]
         if loop:
             loop.blocks.extend([choose, enter, again])

@@ -11,10 +11,10 @@ from __future__ import annotations
 from collections.abc import Container
 from itertools import pairwise
 
-from grkernel.devices.cpu.passes.find_liveness import live_after, solve_liveness
+from grkernel.devices.cpu.passes.find_liveness import solve_liveness
 from grkernel.devices.cpu.passes.graph import BasicBlock, Loop, instructions_in, renumber
 from grkernel.devices.cpu.passes.turns import is_seen_by_others, take_turns
-from grkernel.ptx.operands import Immediate, Register
+from grkernel.ptx.operands import Immediate
 
 _REMAINDER_MASKS = [(Immediate(mask),) for mask in (3, 7)]
 _MOST_BLOCKS_BEFORE = 2  # from the one that finds the remainder, to the short loop
@@ -41,7 +41,7 @@ def part_remainders(
     solve_liveness(blocks)
     following: dict[BasicBlock, list[BasicBlock]] = {}
     for span, position, around in found:
-        choose, enter, again = take_turns(span[0], position, _changing(span, position))
+        choose, enter, again = take_turns(span[0], position, span[1:])
         following[span[0]] = [choose, enter]
         following[span[-1]] = [again]
         for loop in around:
@@ -72,9 +72,3 @@ def _is_private(span: list[BasicBlock], position: int) -> bool:
     """Whether the order in which lanes run these basic blocks is invisible to other threads."""
     code = [*span[0].instructions[position:], *instructions_in(span[1:])]
     return not any(block.yield_kind for block in span) and not any(map(is_seen_by_others, code))
-
-
-def _changing(span: list[BasicBlock], position: int) -> list[Register]:
-    code = [*span[0].instructions[position + 1 :], *instructions_in(span[1:])]
-    live = live_after(span[0], position)
-    return [output for op in code for output in op.outputs if output in live]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
-from grkernel.devices.cpu.passes.graph import BasicBlock
+from grkernel.devices.cpu.passes.find_liveness import live_after
+from grkernel.devices.cpu.passes.graph import BasicBlock, instructions_in
 from grkernel.ptx.operands import Register
 from grkernel.ptx.syntax import Instruction, make
 
@@ -15,16 +14,18 @@ def is_seen_by_others(op: Instruction) -> bool:
 
 
 def take_turns(
-    first: BasicBlock, position: int, changing: Iterable[Register]
+    first: BasicBlock, position: int, later: list[BasicBlock]
 ) -> tuple[BasicBlock, BasicBlock, BasicBlock]:
     """Cut a basic block after the instruction whose result decides the turns.
 
-    `changing` are live there, and written during a turn. Gives the basic block that chooses lanes,
-    the one where they go on, and the one where the others wait, which belongs after the turn.
+    A turn is the rest of it, and `later`. Liveness must be solved. Gives the basic block that
+    chooses lanes, the one where they go on, and the one where the others wait, after the turn.
     """
     choose, enter, again = BasicBlock(), BasicBlock(), BasicBlock()
     deciding = first.instructions[position]
     (key,), where, rest = deciding.outputs, deciding.location, first.instructions[position + 1 :]
+    live = live_after(first, position)
+    changing = [r for op in (*rest, *instructions_in(later)) for r in op.outputs if r in live]
     del first.instructions[position + 1 :]
 
     # Waiting lanes hold copies, so the turn's variables need no blend and stay uniform or strided.
