@@ -1,7 +1,8 @@
 """The inline bounds checks of loads and stores.
 
-Accesses in one basic block that differ only by constant offsets share one check, of the lowest and
-the highest. A strided check first tries all lanes at once, and only then asks which are active.
+Accesses in one basic block that differ only by constant offsets are a *batch*, and share one check,
+of the lowest and the highest. A strided check first tries all lanes at once, and only then asks
+which are active.
 """
 
 from __future__ import annotations
@@ -21,12 +22,12 @@ from grkernel.devices.cpu.workspace import CACHE_LINE, Request
 from grkernel.ptx.operands import TYPE_BITS
 from grkernel.ptx.syntax import Instruction
 
-_WIDEST_CLUSTER = 1 << 20
-_SMALL_CLUSTER = 2
+_WIDEST_BATCH = 1 << 20
+_SMALL_BATCH = 2
 _FURTHEST = 16  # members, from a load to those that it is made with
 
 
-class _Cluster:
+class _Batch:
     def __init__(self) -> None:
         self.members: list[Instruction] = []
         self.checked = False
@@ -37,7 +38,7 @@ class Checks:
     def __init__(self, context: EmitContext) -> None:
         self.context = context
         self.builder = context.builder
-        self._clusters: dict[int, _Cluster] = {}
+        self._batches: dict[int, _Batch] = {}
         self._turns: dict[int, int] = {}  # of each load: how many may have written memory before it
         self.loaded_early: dict[int, Value] = {}
         self.subscripts = Subscripts(context)
@@ -45,31 +46,31 @@ class Checks:
 
     def start_block(self, block: BasicBlock) -> None:
         provenance = self.context.rules.provenance
-        self._clusters = defaultdict(_Cluster)
-        open_clusters: dict[object, _Cluster] = defaultdict(_Cluster)
+        self._batches = defaultdict(_Batch)
+        open_batches: dict[object, _Batch] = defaultdict(_Batch)
         turn = 0
         for op in block.instructions:
             is_read = op.traits.is_plain_access and op.traits.loads and not op.is_ordered
             turn += not (is_read or (op.opcode, op.types) in ROWS)
             self._turns[id(op)] = turn
             if op.opcode == "host" or "line" in op.modifiers:  # Output and steps precede a fault.
-                open_clusters.clear()
+                open_batches.clear()
             elif op.traits.is_plain_access and op.types and provenance.region(op):
                 size = max(TYPE_BITS[op.types[0]] // 8, 1) * op.vector_length
-                place = op.inputs[0], op.offset % size, round(op.offset / _WIDEST_CLUSTER)
-                cluster = open_clusters[op.opcode, op.space, op.types, size, place]
-                cluster.members.append(op)
-                self._clusters[id(op)] = cluster
+                place = op.inputs[0], op.offset % size, round(op.offset / _WIDEST_BATCH)
+                batch = open_batches[op.opcode, op.space, op.types, size, place]
+                batch.members.append(op)
+                self._batches[id(op)] = batch
 
     def is_first_near(self, access: MemoryAccess) -> bool:
-        """Whether no earlier access of its cluster is within a cache line of it."""
-        op, members = access.op, self._clusters[id(access.op)].members
+        """Whether no earlier access of its batch is within a cache line of it."""
+        op, members = access.op, self._batches[id(access.op)].members
         earlier = takewhile(lambda member: member is not op, members)
         return all(abs(member.offset - op.offset) >= CACHE_LINE for member in earlier)
 
     def fields_after(self, access: MemoryAccess) -> list[Instruction]:
         """The later loads of the next three words, if there are such, and they may be made now."""
-        op, members = access.op, self._clusters[id(access.op)].members
+        op, members = access.op, self._batches[id(access.op)].members
         later = {
             each.offset: each
             for each in islice(dropwhile(lambda member: member is not op, members), 1, _FURTHEST)
@@ -80,31 +81,31 @@ class Checks:
 
     def is_cheap(self, access: MemoryAccess) -> bool:
         """Whether it is no gather, and shares its check with enough others."""
-        return access.is_regular and len(self._clusters[id(access.op)].members) > _SMALL_CLUSTER
+        return access.is_regular and len(self._batches[id(access.op)].members) > _SMALL_BATCH
 
     def separate(self, access: MemoryAccess) -> None:
-        """Take it out of its cluster: a check on one side of a branch cannot cover the others."""
-        members = self._clusters[id(access.op)].members
+        """Take it out of its batch: a check on one side of a branch cannot cover the others."""
+        members = self._batches[id(access.op)].members
         members[:] = [op for op in members if op is not access.op]
-        self._clusters[id(access.op)] = _Cluster()
+        self._batches[id(access.op)] = _Batch()
 
     def confirm(self, access: MemoryAccess) -> Value:
         """Fault unless the active lanes are within bounds.
 
         Returns the address: lane 0's if it is regular, and otherwise every lane's.
         """
-        cluster = self._clusters[id(access.op)]
-        if not cluster.checked:
-            members = sorted(cluster.members or [access.op], key=lambda op: op.offset)
+        batch = self._batches[id(access.op)]
+        if not batch.checked:
+            members = sorted(batch.members or [access.op], key=lambda op: op.offset)
             lowest = access.sibling(members[0])
             is_spread = members[-1].offset > members[0].offset
             highest = access.sibling(members[-1]) if is_spread else None
-            cluster.correction = self._check(lowest, highest)
-            cluster.checked = True
+            batch.correction = self._check(lowest, highest)
+            batch.checked = True
         if not access.is_regular:
             return self.context.registers.expand(access.address)
         address = access.address.value
-        return address + cluster.correction if cluster.correction else address
+        return address + batch.correction if batch.correction else address
 
     def _check(self, lowest: MemoryAccess, highest: MemoryAccess | None) -> Value | None:
         context, builder = self.context, self.builder
