@@ -18,6 +18,10 @@ class Processor(NamedTuple):
         return "+avx512f" in self.features
 
     @property
+    def has_avx512dq(self) -> bool:
+        return "+avx512dq" in self.features
+
+    @property
     def has_avx2(self) -> bool:
         return "+avx2" in self.features
 
@@ -25,6 +29,10 @@ class Processor(NamedTuple):
     def lanes(self) -> int:
         """Of 32 bits, in a vector register."""
         return 16 if self.has_avx512 else 8 if self.has_avx2 else 4
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.has_avx512 else 16
 
     def can_mask(self, element_bytes: int) -> bool:
         """Whether one instruction loads some lanes of a vector and leaves the rest alone."""

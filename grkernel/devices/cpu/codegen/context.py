@@ -35,7 +35,7 @@ class EmitContext:
         self.groups = self.rules.groups
         self.width = self.groups.width
         self.mask_type = Type("u", self.width)
-        self.builder = IrBuilder(uses_avx512="+avx512dq" in variant.processor.features)
+        self.builder = IrBuilder(uses_avx512=variant.processor.has_avx512dq)
         self.spaces = Spaces(self.builder, kernel, frontiers, variant)
         self.threads = Threads(self.builder, self.spaces, self.groups)
         self.registers = Registers(self.builder, self.rules, self.threads)

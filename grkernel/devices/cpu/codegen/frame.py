@@ -25,14 +25,14 @@ class GroupFrame:
 
     def __init__(self, context: EmitContext, home_of: list[Cell] | None = None) -> None:
         self.context = context
-        self.is_home = home_of is not None
+        self.holds_all = home_of is not None
         frontiers = context.frontiers
         self.yield_points = [block for block in frontiers.running() if block.yield_kind]
-        self._saves = {} if self.is_home else find_saves(frontiers)
+        self._saves = {} if self.holds_all else find_saves(frontiers)
         waiting = [frontiers.frontier[yield_point.index].bit_count() for yield_point in self._saves]
         self.size = _MASKS + U64.size * (1 + max(waiting, default=0))
         self._offsets: dict[Cell, int] = {}
-        if self.is_home:
+        if self.holds_all:
             kept = [variable for block in frontiers.running() for variable in block.copies]
         else:
             kept = sorted(set().union(*self._saves.values()), key=lambda variable: variable.name)
@@ -41,20 +41,26 @@ class GroupFrame:
             self._offsets[cell] = round_up(self.size, min(_size(cell), CACHE_LINE))
             self.size = self._offsets[cell] + _size(cell)
         self.size = round_up(self.size, CACHE_LINE)
-        processor = context.variant.processor
-        most_lanes = processor.lanes * (32 if processor.has_avx512 else 16)
-        at_home = context.registers.cells_of(find_homes(frontiers, most_lanes).intersection(kept))
-        self.homes = set(self._offsets if self.is_home else at_home)
+        self._homes = set(self._offsets)
         # These go into a second run of frames, which the test for a stall leaves out.
-        counters = set() if self.is_home else find_counters(frontiers).intersection(kept)
+        counters: set[Register] = set()
+        if not self.holds_all:
+            processor = context.variant.processor
+            at_home = find_homes(frontiers, processor.lanes * processor.vector_registers)
+            self._homes = set(context.registers.cells_of(at_home.intersection(kept)))
+            counters = find_counters(frontiers).intersection(kept)
         self.has_counters = bool(counters)
         for cell in context.registers.cells_of(counters):
             self._offsets[cell] += context.groups.total * self.size
 
+    def holds(self, variable: Register) -> bool:
+        """Whether it lives here, and is not just saved here."""
+        return not self._homes.isdisjoint(self.context.registers.cells(variable))
+
     def enter(self) -> None:
         """Point the cells into `context.frame`, which must be that of the group about to run."""
         for cell, offset in self._offsets.items():
-            if cell in self.homes:
+            if cell in self._homes:
                 cell.pointer = self.context.frame.at(offset)
 
     def clear(self) -> None:
@@ -63,14 +69,14 @@ class GroupFrame:
         builder.zero(self.context.frame.at(_MASKS), builder.constant(U64, self.size - _MASKS))
 
     def save(self, yield_point: BasicBlock, masks: list[Cell]) -> None:
-        if self.is_home:
+        if self.holds_all:
             return
         for cell, offset in self._places(self._saves[yield_point], masks):
             packed = cell.get().view(*_stored_as(cell))
             self.context.builder.store(self.context.frame.at(offset), packed)
 
     def restore(self, yield_point: BasicBlock, masks: list[Cell]) -> None:
-        if self.is_home:
+        if self.holds_all:
             return
         for cell, offset in self._places(live_at(self.context.frontiers, yield_point), masks):
             packed = self.context.builder.load(self.context.frame.at(offset), *_stored_as(cell))
@@ -82,7 +88,7 @@ class GroupFrame:
         for position, mask in enumerate(masks):
             yield mask, _MASKS + U64.size * position
         saved = filter(self._offsets.__contains__, self.context.registers.cells_of(variables))
-        for cell in sorted(set(saved) - self.homes, key=self._offsets.__getitem__):
+        for cell in sorted(set(saved) - self._homes, key=self._offsets.__getitem__):
             yield cell, self._offsets[cell]
 
 

@@ -99,7 +99,7 @@ def for_each_pointer(
 
 
 def _suits_one_instruction(access: MemoryAccess, address: Value) -> bool:
-    """AVX-512's own gathers and scatters lose to the loop if it needs no subscripts and no mask."""
+    """AVX-512's own gather loses to the loop only where that needs no subscripts and no mask."""
     context = access.context
     return context.variant.processor.has_avx512 and (bool(address.lanes) or not context.is_full)
 

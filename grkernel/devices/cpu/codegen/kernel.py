@@ -81,26 +81,25 @@ class _Emitter:
         self.full = find_full_blocks(self.frontiers) if specialises else FullBlocks()
 
     def prepare_group(self) -> None:
-        if not self.schedule.frame.is_home:
-            self.clear_variables()
+        self.clear_variables()
         for state in self.loop_states.values():
             state.set(0)
 
     def clear_variables(self) -> None:
         """Inactive lanes are computed on too, so none may hold LLVM's `undef`."""
         # A variable is read while it holds nothing only to be blended, or to be saved.
-        yields = bool(self.schedule.frame.yield_points)
+        frame = self.schedule.frame
         read_early = (
             variable
             for block in self.blocks
             for variable in block.copies
-            if yields or self.frontiers.needs_blend(block, variable)
+            if frame.yield_points or self.frontiers.needs_blend(block, variable)
         )
-        for cell in self.context.registers.cells_of(filterfalse(self.is_at_home, read_early)):
+        for cell in self.context.registers.cells_of(filterfalse(frame.holds, read_early)):
             cell.set(0)
 
     def start_group(self, lanes: Value) -> None:
-        if self.schedule.frame.is_home:
+        if self.schedule.frame.holds_all:
             self.schedule.frame.clear()
         for hooks in self.hooks:
             hooks.start_group()
@@ -143,7 +142,7 @@ class _Emitter:
         # What goes to the frame does so at once, and need not be held until the end.
         # Not in compact code, where an instruction may overtake one that reads the old value.
         copies, in_order = dict(block.copies), not (self.hooks or context.is_compact)
-        early = {copies[v]: v for v in copies if in_order and self.is_at_home(v)}
+        early = {copies[v]: v for v in copies if in_order and self.schedule.frame.holds(v)}
         for part in self.runs.parts_of(block):
             for instruction in part.code if isinstance(part, Run) else [part]:
                 registers.location = instruction.location
@@ -163,9 +162,6 @@ class _Emitter:
         if block.loop_cost:
             self.schedule.spend(block.loop_cost)
         self.emit_exit(block, condition)
-
-    def is_at_home(self, variable: Register) -> bool:
-        return not self.schedule.frame.homes.isdisjoint(self.context.registers.cells(variable))
 
     def assign(self, block: BasicBlock, variable: Register, value: Register) -> None:
         blended = self.frontiers.needs_blend(block, variable)
