@@ -68,7 +68,7 @@ def library_path(name: str, major: int) -> str | None:
 
 
 def load_library(name: str, major: int | None = None) -> ctypes.CDLL:
-    """One such as "nvrtc", from a wheel, a toolkit or the system. Raises OSError."""
+    """One such as "cublas", from a wheel, a toolkit or the system. Raises OSError."""
     major = major or cuda_major()
     return ctypes.CDLL(library_path(name, major) or f"lib{name}.so.{major}")
 

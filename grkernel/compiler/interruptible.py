@@ -11,7 +11,7 @@ from grkernel import forking
 _Result = TypeVar("_Result")
 
 # NVRTC recurses on long expressions and chains of `else if`. Only the pages that it uses count.
-_STACK_BYTES = 512 << 20
+STACK_BYTES = 512 << 20
 
 _sizing = forking.new_lock()
 
@@ -48,7 +48,7 @@ def interruptibly(call: Callable[[], _Result], cancel: Callable[[], None]) -> _R
 
 def _start(thread: threading.Thread) -> None:
     with _sizing:
-        usual = threading.stack_size(_STACK_BYTES)
+        usual = threading.stack_size(STACK_BYTES)
         try:
             thread.start()
         finally:

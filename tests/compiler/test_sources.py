@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import grkernel as cu
 from grkernel.compiler import nvrtc
 from grkernel.compiler.source import SourceUnit
 from grkernel.errors import ArgumentError, CompileError, SignatureError, UnsupportedError
@@ -206,3 +207,26 @@ def test_a_long_chain_of_else_if_does_not_overflow_the_compiler_s_stack():
     chain = " else ".join(f"if (*a == {i}) a[1] = {i * i};" for i in range(1500))
     unit = SourceUnit(f"__global__ void k(int* a) {{ {chain} }}")
     assert str(1499**2) in unit.image(CPU).ptx
+
+
+def test_an_unoptimised_build_does_not_change_later_ones(run_python):
+    result = run_python("""
+        import grkernel as cu
+        from grkernel.compiler import nvrtc
+        source = "struct P { long v[400]; }; __global__ void k(P p, long* a) { *a = p.v[*a]; }"
+        def ptx(*flags):
+            return nvrtc.compile_program(source, {}, flags, []).ptx
+        first = ptx()
+        assert ".entry" in first and "st.local" not in first
+        cu.buildmodule(source).dtype("P")
+        assert ".debug_info" in ptx("-G")
+        ptx("-Ofc=max")
+        assert ptx() == first
+    """)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("executable", [None, "/bin/false"])
+def test_a_debug_build_needs_no_python_executable(monkeypatch, executable):
+    monkeypatch.setattr("sys.executable", executable)
+    assert cu.buildmodule("struct P { char c; double d; };").dtype("P").itemsize == 16
