@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from tempfile import TemporaryDirectory
 
-from grkernel.compiler import cutlass, diagnostics, installation, nvrtc, probes, versions
+from grkernel.compiler import cutlass, diagnostics, installation, nvrtc, probes
 from grkernel.compiler.binaries.assemble import assemble
 from grkernel.compiler.includes import Files, as_spelt, computed_include
 from grkernel.compiler.nvcc import Nvcc
@@ -46,7 +47,7 @@ class Attempts:
         chosen, log = self._request.compiler or self._options.compiler, ""
         if chosen != "nvcc":
             if (output := self._with_nvrtc()).succeeded:
-                return self._built(output, "nvrtc", ())
+                return self._built(output, "nvrtc")
             if alias := self._alias_in(log := output.log):
                 return alias
             if diagnostics.holds_for_nvcc(log):
@@ -141,10 +142,11 @@ class Attempts:
             raise self._error(*diagnostics.chosen_log(nvrtc_log, output.log))
         if diagnostics.is_misspelt(nvrtc_log, preprocessed):
             raise self._error(nvrtc_log)
-        read = nvcc.files_read(preprocessed)
+        inputs = nvcc.inputs(preprocessed)
+        stamp = inputs.state() if inputs else os.urandom(8).hex()
         if not (output := self._retried(partial(self._run_nvcc, nvcc, program))).succeeded:
             raise self._error(*diagnostics.chosen_log(nvrtc_log, output.log))
-        return self._built(output, "nvcc", read)
+        return self._built(output, "nvcc")._replace(inputs=tuple(inputs or ()), stamp=stamp)
 
     def _run_nvcc(
         self, nvcc: Nvcc, program: str, flags: list[str], names: list[str]
@@ -207,14 +209,13 @@ class Attempts:
         main = self._origin
         return with_file_names(ptx, lambda name: main if name.endswith(f"/{main}") else name)
 
-    def _built(self, output: CompilerOutput, compiler: str, read: Sequence[str]) -> BuildResult:
+    def _built(self, output: CompilerOutput, compiler: str) -> BuildResult:
         names = self._names()
         symbols = dict(zip(names, output.symbols, strict=False))
         kernels = (symbols[name] for name in names if not name.startswith("&"))
         answers = dict(zip(kernels, output.symbols[len(names) :], strict=True))
         ptx, log = self._tidied(output.ptx), diagnostics.readable(output.log)
-        made_by = (compiler, tuple(read), versions.of_nvcc(read))
-        return BuildResult(ptx, output.cubin, log, symbols, answers, self._refusals, *made_by)
+        return BuildResult(ptx, output.cubin, log, symbols, answers, self._refusals, compiler)
 
     def _error(self, log: str, note: str = "") -> CompileError:
         return diagnostics.compile_error(self._origin, log, self._options, note)

@@ -9,6 +9,7 @@ from functools import cached_property
 from grkernel import activity, progress
 from grkernel.compiler import cache, cutlass, versions
 from grkernel.compiler.includes import Files
+from grkernel.compiler.inputs import Inputs
 from grkernel.compiler.options import Options
 from grkernel.compiler.preparing.outline import Outline
 from grkernel.compiler.request import BuildRequest, BuildResult
@@ -44,7 +45,7 @@ class Builder:
             stored = marshal.loads(data) if (data := cache.load(key)) else None
             if isinstance(stored, str):
                 return stored
-            if stored and (hit := BuildResult(*stored)).stamp == versions.of_nvcc(hit.files_read):
+            if stored and _is_fresh(hit := BuildResult(*stored)):
                 if hit.compiler == "nvcc":
                     span.note("nvcc, cache hit")
                 return hit
@@ -72,3 +73,7 @@ class Builder:
         )
         texts = (part for file in files.all() for part in (file.name, file.rewritten))
         return cache.key("build", versions.of_toolchain(), repr(settings), *texts)
+
+
+def _is_fresh(result: BuildResult) -> bool:
+    return result.stamp == (Inputs(*result.inputs).state() if result.inputs else "")

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from grkernel.compiler import diagnostics, installation, probes
 from grkernel.compiler.includes import Files
+from grkernel.compiler.inputs import Inputs, inputs_of
 from grkernel.compiler.request import CompilerOutput
 from grkernel.ptx.parse_module import read_module
 from grkernel.ptx.scan import find_names
@@ -68,15 +69,12 @@ class Nvcc:
         output = self._compile("-E", text, flags)
         return output, self._result().decode(errors="replace")
 
-    def files_read(self, preprocessed: str) -> list[str]:
+    def inputs(self, preprocessed: str) -> Inputs | None:
+        """Those beyond the user's own files."""
         entered = re.findall(r'(?m)^# 1 "(/.*)" 1\b', preprocessed)
         paths = {re.sub(r"\\(.)", r"\1", path) for path in entered}
-        read = sorted(p for p in paths if not p.startswith(f"{self._folder}/"))
-        # A new header in one of these may hide another. It changes its folder's time.
-        searched = filter(None, (*os.environ.get("CPATH", "").split(":"), "/usr/local/include"))
-        names = {"", *(Path(path).parent.name for path in read)}
-        folders = {os.path.join(folder, name) for folder in searched for name in names}
-        return [*self._tools, *read, *sorted(filter(os.path.isdir, folders))]
+        read = (path for path in paths if not path.startswith(f"{self._folder}/"))
+        return inputs_of([], read, self._tools)
 
     def compile_ptx(self, text: str, flags: Sequence[str], names: Sequence[str]) -> CompilerOutput:
         """Each name expression initialises a variable, so that the PTX tells its symbol."""

@@ -29,8 +29,8 @@ class BuildResult(NamedTuple):
     probes: dict[str, str]  # the answers, by kernel symbol
     refusals: dict[str, str]  # for a kernel that cannot run, the undefined symbol that it needs
     compiler: str
-    files_read: tuple[str, ...]  # from the disk by nvcc, beyond the user's own
-    stamp: str  # of those, at that time
+    inputs: tuple[list[str], ...] = ()  # the fields of nvcc's `Inputs`, if they are known
+    stamp: str = ""  # their state at that time. Empty for NVRTC, and random if they are not known.
 
 
 class CompilerOutput(NamedTuple):

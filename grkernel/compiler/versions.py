@@ -3,20 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from functools import cache
 
 from grkernel.compiler import installation
-from grkernel.compiler.cache import key
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_NVCC_VARIABLES = (
-    "CPATH",
-    "CPLUS_INCLUDE_PATH",
-    "NVCC_CCBIN",
-    "NVCC_PREPEND_FLAGS",
-    "NVCC_APPEND_FLAGS",
-)
 
 
 @cache
@@ -36,14 +27,6 @@ def of_toolchain() -> str:
 def of_compiler() -> str:
     """Changes with any file of grkernel's compiler or PTX parser."""
     return f"{of_folder('compiler')}\n{of_folder('ptx')}"
-
-
-def of_nvcc(files_read: Sequence[str]) -> str:
-    """Changes with the programs and headers that nvcc used. It is empty if nvcc was not used."""
-    if not files_read:
-        return ""
-    settings = (os.environ.get(name, "") for name in _NVCC_VARIABLES)
-    return key(*settings, *map(of_file, files_read))
 
 
 def of_folder(folder: str) -> str:

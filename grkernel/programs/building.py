@@ -16,13 +16,13 @@ from typing import NamedTuple
 
 from grkernel import progress
 from grkernel.compiler import cache, installation, versions
+from grkernel.compiler.inputs import Inputs, inputs_of, settings
 from grkernel.compiler.nvcc import run_nvcc
 from grkernel.compiler.preparing.text import STRING_ORIGIN, cleaned
 from grkernel.errors import CompileError
 from grkernel.grcuda.reloading import refuse_rebuilt_dependencies
 from grkernel.programs import arguments, nvcc, toolkit, tools
 from grkernel.programs.arguments import Option, has
-from grkernel.programs.inputs import SEARCH_VARIABLES, Inputs, inputs_of
 from grkernel.programs.staging import Stage, folders_in, is_plain
 
 MAX_SAVED_TEXTS = 200
@@ -68,10 +68,9 @@ def build_object(path: Path, words: Sequence[str], for_gxx: Sequence[str] = ()) 
 def _built(
     source: Path | str, path: Path, options: list[Option], for_gxx: Sequence[str], facts: list[str]
 ) -> SharedObject:
-    settings = (os.environ.get(name, "") for name in (*SEARCH_VARIABLES, "NVCC_CCBIN"))
     gxx = versions.of_file(installation.gxx_path())
     line = [*nvcc.command([]), *arguments.rewritten(options)]
-    key = cache.key("built shared object", ascii([*facts, gxx, *settings, *line]))
+    key = cache.key("built shared object", ascii([*facts, gxx, *settings(), *line]))
     found = _cached(key) or _compiled(options, for_gxx, key)
     log = found.log.replace(str(path), STRING_ORIGIN) if isinstance(source, str) else found.log
     if not found.data:
@@ -131,10 +130,7 @@ def _cached(key: str) -> SharedObject | None:
     if not header:
         return None
     *inputs, state = json.loads(header)
-    try:
-        return SharedObject(data, "") if Inputs(*inputs).state() == state else None
-    except OSError:  # One of them has gone.
-        return None
+    return SharedObject(data, "") if Inputs(*inputs).state() == state else None
 
 
 @progress.shown("building with nvcc")
@@ -158,7 +154,8 @@ def _compiled(options: list[Option], for_gxx: Sequence[str], key: str) -> Shared
         data, headers = result.read_bytes(), _files_in(os.fsdecode(rules.read_bytes()))
         traced = os.fsdecode(ran.stdout).splitlines()  # from --trace
         linked = [os.path.realpath(path) if path.startswith(scratch) else path for path in traced]
-    inputs = inputs_of(options, [*headers, *stage.copies], [command[0], *linked])
+    words = [word for option in options for word in option if word]
+    inputs = inputs_of(words, [*headers, *stage.copies], [command[0], *linked])
     if headers and inputs and all(os.stat(path).st_ctime_ns <= started for path in inputs.files):
         cache.store(key, json.dumps([*inputs, inputs.state()]).encode() + b"\n" + data)
     return SharedObject(data, log)

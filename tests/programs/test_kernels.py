@@ -87,6 +87,16 @@ def test_the_cache_follows_every_header(tmp_path, monkeypatch, runs):
     assert (stored(cu.buildkernel(tmp_path / "k.cu")), runs) == (40, [])
 
 
+@pytest.mark.cpu_only
+def test_the_cache_sees_a_new_header_that_hides_another(tmp_path, monkeypatch):
+    first, second = tmp_path / "first", tmp_path / "second"
+    monkeypatch.setenv("CPLUS_INCLUDE_PATH", f"{first}:{second}")
+    for value, folder in enumerate((second, first)):
+        folder.mkdir()
+        (folder / "theirs.h").write_text(f"#define VALUE {value}")
+        assert stored(cu.buildkernel(f"#include <theirs.h>\n{STORE}", compiler="nvcc")) == value
+
+
 def test_the_compiler_can_be_chosen(monkeypatch):
     source = """__global__ void k(int* out) {
     #ifndef __CUDACC_RTC__

@@ -1,4 +1,4 @@
-"""What a build depended on, so that the cache can tell when it is out of date."""
+"""What a build by nvcc depended on, so that the cache can tell when it is out of date."""
 
 from __future__ import annotations
 
@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from grkernel.compiler import cache, installation
 from grkernel.compiler.preparing.text import decoded
-from grkernel.programs.arguments import Option
 
-SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "LIBRARY_PATH")
-
+_SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "LIBRARY_PATH")
+_VARIABLES = (*_SEARCH_VARIABLES, "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _SYSTEM_HEADERS = ("/usr/include", "/usr/local/include")
 _HAS_INCLUDE = re.compile(r'__has_include(?:_next)?\s*\(\s*(?:["<]([^">\n]+))?')
 _FOLDER_OPTION = re.compile(r"^-(?:[IL]|isystem|iquote|idirafter)")
@@ -26,19 +25,28 @@ class Inputs(NamedTuple):
     probes: list[str]  # the paths that `__has_include` may have tried
 
     def state(self) -> str:
-        """Raises OSError if one of the files has gone."""
+        """Changes with any of them. It never repeats if one of the files has gone."""
         names = {part for path in self.files for part in path.split(os.sep)}
         names |= {name.removesuffix(".a") + ".so" for name in names}
         listings = [sorted(_namesakes(folder, names)) for folder in self.folders]
-        statuses = [(each.st_size, each.st_ctime_ns) for each in map(os.stat, self.files)]
-        return cache.key(ascii([listings, statuses, [*map(os.path.exists, self.probes)]]))
+        try:
+            statuses = [(each.st_size, each.st_ctime_ns) for each in map(os.stat, self.files)]
+        except OSError:
+            return os.urandom(8).hex()
+        probed = [*map(os.path.exists, self.probes)]
+        return cache.key(ascii([listings, statuses, probed, settings()]))
 
 
-def inputs_of(
-    options: Sequence[Option], headers: Iterable[str], others: Iterable[str]
-) -> Inputs | None:
-    """None if they cannot be known, because a macro gives `__has_include` its header."""
-    words = [word for option in options for word in option if word]
+def settings() -> list[str]:
+    """The environment variables that steer nvcc and g++."""
+    return [os.environ.get(name, "") for name in _VARIABLES]
+
+
+def inputs_of(words: Sequence[str], headers: Iterable[str], others: Iterable[str]) -> Inputs | None:
+    """`words` are the options, which may name files and folders.
+
+    None if the inputs cannot be known, because a macro gives `__has_include` its header.
+    """
     named = [word for word in words if os.path.isfile(word)]
     system = (*_SYSTEM_HEADERS, "/usr/lib", *map(str, installation.nvcc_header_folders()))
     prefixes = tuple(f"{os.path.abspath(folder)}/" for folder in system)
@@ -65,10 +73,10 @@ def _asked_for(paths: set[str]) -> set[str]:
     }
 
 
-def _possible_folders(words: list[str]) -> set[str]:
+def _possible_folders(words: Sequence[str]) -> set[str]:
     """Options name folders in many ways, and a word that is none does no harm."""
     pieces = (piece for word in words for piece in re.split(r"""[,=\s"']""", word))
-    listed = (each for name in SEARCH_VARIABLES for each in os.environ.get(name, "").split(":"))
+    listed = (each for name in _SEARCH_VARIABLES for each in os.environ.get(name, "").split(":"))
     return {_FOLDER_OPTION.sub("", each) for each in (*words, *pieces, *listed)} - {""}
 
 
