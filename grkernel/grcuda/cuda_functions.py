@@ -62,6 +62,7 @@ def _device(number: Any, where: str) -> Device:
 
 @_offered
 def cudaGetDeviceCount() -> int:
+    """With `GRKERNEL_DEVICE=cpu`, these functions know the CPU device alone, as number 0."""
     return len(checked.visible_devices())
 
 
@@ -77,6 +78,7 @@ def cudaSetDevice(device: int) -> None:
 
 @_offered
 def cudaDeviceGetAttribute(code: int, device: int) -> int:
+    """Raises `UnsupportedError` for an attribute that does not apply to the device."""
     target = _device(device, "cudaDeviceGetAttribute")
     value = target.attribute(checked.one_of(code, range(1, 1 << 31), "a cudaDeviceAttr"))
     if value is None:
@@ -109,6 +111,7 @@ def cudaDeviceCanAccessPeer(device: int, peer: int) -> int:
 
 @_offered
 def cudaDeviceEnablePeerAccess(peer: int, flags: int = 0) -> None:
+    """Let the current GPU's kernels use addresses on `peer`. Arrays move by themselves."""
     checked.one_of(flags, (0,), "flags of 0")
     _set_peer_access(peer, True, "cudaDeviceEnablePeerAccess")
 
@@ -135,6 +138,7 @@ def _set_peer_access(number: int, is_allowed: bool, where: str) -> None:
 
 @_offered
 def cudaProfilerStart() -> None:
+    """For Nsight. It has no effect on the CPU device."""
     if isinstance(device := current(), GpuDevice):
         device.set_profiling(True)
 
@@ -162,6 +166,7 @@ def cudaMalloc(nbytes: int) -> Address:
 
 @_offered
 def cudaMallocManaged(nbytes: int, flags: int = _ATTACH_GLOBAL) -> Address:
+    """As `cudaMalloc`, for memory that host code can use too."""
     checked.one_of(flags, (_ATTACH_GLOBAL, _ATTACH_HOST), "flags of 1 (global) or 2 (host)")
     return _allocate(nbytes, managed=True)
 
@@ -180,6 +185,7 @@ def _allocate(size: Any, *, managed: bool) -> Address:
 
 @_offered
 def cudaFree(pointer: int) -> None:
+    """The memory is released after its last use. A second call is refused."""
     if isinstance(address := checked.memory(pointer), Region):
         raise Misfit("expected what cudaMalloc returned; release a DeviceArray with a.free()")
     if address:
@@ -191,6 +197,10 @@ def cudaFree(pointer: int) -> None:
 
 @_offered
 def cudaMemcpy(dst: Any, src: Any, nbytes: int, kind: int = _INFERRED) -> None:
+    """Copy bytes between addresses, pointers or contiguous DeviceArrays.
+
+    The direction is always inferred. It waits for the device before and after.
+    """
     ends = _ends(dst, src, nbytes, kind)
     synchronize()
     copy_bytes(*ends)
@@ -271,6 +281,7 @@ def cudaStreamWaitEvent(stream: Stream, event: Event) -> None:
 
 @_offered
 def cudaStreamDestroy(stream: Stream) -> None:
+    """It does not wait. These functions then refuse the stream, which goes when it is dropped."""
     checked.destroyed.add(checked.live(stream, Stream))
 
 
@@ -292,4 +303,5 @@ def cudaEventElapsedTime(start: Event, end: Event) -> float:
 
 @_offered
 def cudaEventDestroy(event: Event) -> None:
+    """It does not wait. These functions then refuse the event, which goes when it is dropped."""
     checked.destroyed.add(checked.live(event, Event))

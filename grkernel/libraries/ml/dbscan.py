@@ -24,7 +24,10 @@ _DOUBLE: DType = np.dtype(np.float64)
 
 
 def _fit(dtype: DType, call: Call) -> None:
-    """Clusters the rows of `input`. `labels` gets each one's cluster, from 0, or -1 for noise."""
+    """Clusters the rows of `input`. `labels` gets each one's cluster, from 0, or -1 for noise.
+
+    `maxBytesPerChunk` and `verbose` have no effect; 0 will do.
+    """
     refuse_while_recording(call.name)
     rows, cols = call.integer("rows"), call.integer("cols", 1)
     with call.checking("eps") as value:

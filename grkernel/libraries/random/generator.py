@@ -50,7 +50,10 @@ def default_rng(seed: Any = None) -> Generator:
 
 
 class Generator:
-    """Philox4x32-10, with a key of 64 bits and a counter of 128. Its methods give DeviceArrays."""
+    """Philox4x32-10, with a key of 64 bits and a counter of 128. Its methods give DeviceArrays.
+
+    With no `size`, a result has no dimensions. The counter is on the device.
+    """
 
     @entry_point
     def __init__(self, key: Any, counter: int = 0) -> None:

@@ -28,7 +28,16 @@ _NATIVE_ARGUMENTS = 9
 
 
 def _spmv(call: Call) -> None:
-    """y = alpha * op(A) @ x + beta * y, where A is a sparse matrix in COO or CSR form."""
+    """y = alpha * op(A) @ x + beta * y, where A is a sparse matrix in COO or CSR form.
+
+    Entries may be unsorted or repeated. A bad index raises `IndexError`, and leaves `y` as it was.
+
+        format              0 for COO, 1 for CSR
+        idxType             2 for int32, 3 for int64
+        base                the first index, 0 or 1
+        valueType, vecType  equal: 0 for float, 1 for double, 4 for complex64, 5 for complex128
+        alg                 has no effect; 0 will do
+    """
     op, form, base = call.op(), call.choice("format", _FORMATS), call.choice("base", _BASES)
     index_type, dtype = call.choice("idxType", _INDEX_TYPES), call.choice("valueType", _VALUE_TYPES)
     if call.choice("vecType", _VALUE_TYPES) != dtype:
@@ -47,7 +56,11 @@ def _spmv(call: Call) -> None:
 
 
 def _gemvi(dtype: DType, call: Call) -> None:
-    """y = alpha * op(A) @ x + beta * y, where x is sparse and A is column-major."""
+    """y = alpha * op(A) @ x + beta * y, where x is sparse and A is column-major.
+
+    `x` has `nnz` values, at the int32 indices `xInd`, which count from `base`, 0 or 1. A bad index
+    raises `IndexError`, and leaves `y` as it was. The routine's name gives the type.
+    """
     op, base = call.op(), call.choice("base", _BASES)
     m, n, nnz = map(call.integer, ("m", "n", "nnz"))
     lda = call.integer("lda", max(m, 1))

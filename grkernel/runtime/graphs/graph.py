@@ -67,6 +67,17 @@ class Graph:
         """Change arguments for later replays: `rebind({old: new})`, `rebind(alpha=0.5)`.
 
         A name changes that parameter in every launch that has it. Views follow their array.
+
+        `old` and `new` are contiguous arrays of one type and shape, and `{a: b, b: a}` swaps two. A
+        name reaches your own launches and BLAS calls, not the kernels that grkernel generates or
+        ships, and takes whatever a launch would.
+
+        Arithmetic, fused functions and BLAS calls were planned for the arrays that they had, so
+        what they write may not come to overlap another of their arrays. Only work of one element at
+        a time may be rebound to run in place.
+
+        A refused call changes nothing, and replays that are under way are not affected. A GPU
+        updates its graph in place, unless an edge or a copy changes. Returns the graph.
         """
         self._require_complete()
         self._rebind(range(len(self._operation.nodes)), arrays, parameters)

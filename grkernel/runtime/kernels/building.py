@@ -41,6 +41,11 @@ def buildkernel(
     `name` is a C++ name such as "aa::inc<int>", or a signature; leave it out for the only kernel.
     A signature that is given is checked against the real one. `compiler` is "nvrtc" or "nvcc"; by
     default NVRTC builds, and nvcc builds what NVRTC cannot.
+
+    Kernels from the same source and options share its variables while one of them lives, and beyond
+    that for the last 8 such sources. Building the same kernel again starts a new set, as rerunning
+    a script would, which siblings that have not run join once the old kernel is gone. If it is gone
+    already and a sibling has run, the new kernel takes its place.
     """
     from grkernel.compiler.source import SourceUnit
 
@@ -79,6 +84,9 @@ def bindkernel(
     """Take a kernel from a cubin, PTX, fatbin or shared library, given as a path or as bytes.
 
     `name` is a name, a mangled symbol or a signature; leave it out for the only kernel.
+
+    Kernels and modules from one path share its variables while any of them lives. A file that has
+    changed is read again.
     """
     wanted = _wanted("bindkernel", name, parameters)
     return Kernel(KernelDefinition(*open_binary(file), *wanted))

@@ -105,7 +105,11 @@ class Kernel(Configurable):
 
     @entry_point
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a cubin that `bindkernel` can bind on a GPU and on the CPU device."""
+        """Write a cubin that `bindkernel` can bind on a GPU and on the CPU device.
+
+        From the CPU device it is for the GPU that the device stands in for. Bound PTX is assembled,
+        for its own target if that is newer.
+        """
         definition = self._definition
         if not isinstance(path, (str, os.PathLike)):
             raise ArgumentError(f"{self.name}: save expected a path, got {describe(path)}")
@@ -129,7 +133,10 @@ class MissingKernelError(SignatureError, AttributeError):
 
 
 class Module:
-    """`m.inc` and `m["aa::inc<int>"]` are its kernels, which share its variables."""
+    """`m.inc` and `m["aa::inc<int>"]` are its kernels, which share its variables.
+
+    A kernel with the name of a method is `m["symbol"]`.
+    """
 
     __slots__ = ("__weakref__", "_kernels", "_unit", "_variables")
     __module__ = "grkernel"
@@ -190,7 +197,29 @@ class Module:
 
     @entry_point
     def dtype(self, name: str) -> DType:
-        """A C++ type, such as "Particle" or "Cell<double>", as the compiler lays it out."""
+        """A C++ type, such as "Particle" or "Cell<double>", as the compiler lays it out.
+
+        How the less usual fields are given in a dict or a tuple, and what they are in the dtype:
+
+        - An array takes a list of its length, or for `char` also bytes. It is a subarray.
+        - A pointer also takes an address. It is `uint64`. A vector is a record of x, y and so on.
+        - An enum takes a whole number. It is an integer, signed or not as its enumerators need.
+        - A bit field takes a number that fits. Those that share bytes are one unsigned field,
+          "a|b".
+        - A union takes one member, in a tuple the first, and a pointer in it only an address. Its
+          fields overlap.
+        - An empty class takes nothing, and is left out.
+        - A vtable pointer, `__vptr`, takes nothing and is null: only a kernel can make such
+          objects.
+        - A base's member that another one hides is called "Base::name".
+        - A class with a virtual base takes no dict or tuple, and its dtype lacks that base's
+          members.
+
+        Other records fit if each of the struct's fields has one of its type at its offset. Names
+        and signedness may differ, unless a name belongs to another field, and a `V` field stands
+        for any bytes. A single record is also converted by name, integers to integers and floats to
+        floats.
+        """
         from grkernel.data.struct_dtypes import dtype_of
 
         found = self._unit.named_type(current().target, name)
@@ -201,6 +230,11 @@ class Module:
         """A `__device__` or `__constant__` variable, as an array that its kernels share.
 
         Without `shape` it is one-dimensional and covers the variable.
+
+        `dtype` must fit the declared type as an array must fit a pointer to it, though plain
+        numbers need not come in rows. That check costs the module one more compilation, which is
+        cached. A `static` variable that a macro or a class's function defines has no known type,
+        and is refused.
         """
         if not isinstance(name, str):
             raise ArgumentError(f"symbol: expected the variable's name, got {describe(name)}")

@@ -25,7 +25,20 @@ from grkernel.wording import describe
 class Texture(HasHandle):
     """A copy of `data` on the current device. Pass it for a `cudaTextureObject_t`.
 
-    The last axis of `data` is x, or the channels where `channels` is 2 or 4.
+    The last axis of `data` is x, or the channels where `channels` is 2 or 4. Without a `geometry`,
+    the number of axes chooses "1d", "2d" or "3d".
+
+        geometry           axes                  largest side
+        "buffer"           x                     2**28; `tex1Dfetch` gives 0 out of range
+        "1d"               x                     131,072; as a surface 32,768
+        "2d"               y, x                  65,536 in y, 131,072 in x
+        "3d"               z, y, x               16,384
+        "1d layered"       layer, x              32,768; 2,048 layers
+        "2d layered"       layer, y, x           32,768; 2,048 layers
+        "cubemap"          6 faces, y, x         32,768
+        "cubemap layered"  layer, 6 faces, y, x  32,768; 341 layers
+
+    `tex2Dgather` cannot read a surface, or a texture with a side over 32,768.
     """
 
     __slots__ = ("__weakref__", "_device", "_element", "_format", "_memory", "_settings", "_shape")
