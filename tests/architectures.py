@@ -1,5 +1,7 @@
 """For tests of what only some GPUs have."""
 
+import os
+
 import pytest
 
 import grkernel as cu
@@ -14,3 +16,9 @@ def architecture():
 def require_architecture(oldest, what):
     if architecture() < oldest:
         pytest.skip(f"{what} needs sm_{oldest}, and this is sm_{architecture()}")
+
+
+def can_run(oldest):
+    """Code that is built for this architecture. The CPU device runs any, unless it has a name."""
+    runs_any = cu.device().name == "cpu" and not os.environ.get("GRKERNEL_ARCH")
+    return runs_any or architecture() >= oldest

@@ -105,6 +105,7 @@ class OperandParser:
                 offset = parse_offset(tokens)
             if is_address:
                 blank.require(tokens.accept("]"))
+                tokens.accept(".unified")  # Every address here is the same for the host.
             if not offset:
                 continue
             if len(inputs) == 1 and (is_address or keeps_offset):

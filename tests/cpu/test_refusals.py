@@ -17,10 +17,6 @@ def fetch(form, operands):
         (fetch("2dms.v4.f32.s32", "[%0, {0,0,0,0}]"), "multisampled"),
         ('asm("{ .reg .pred p; istypep.texref p, %0; }" :: "l"(a));', "istypep.texref"),
         ('asm("{ .reg .pred p; elect.sync %0|p, -1; }" : "=r"(a[1]));', "elect.sync"),
-        (
-            'asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(a[1]) : "h"((short)a[2]));',
-            "instruction cvt.rn.f16x2.e4m3x2,",
-        ),
         ('asm("barrier.cluster.arrive;");', "barrier.cluster.arrive"),
         ('asm("cp.async.bulk.commit_group;");', "cp.async.bulk.commit_group"),
         ('asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(a[1]));', "%cluster_ctarank"),
@@ -35,6 +31,24 @@ def test_refusal_names_the_instruction_and_line(statement, named):
     for part in ("kernel odd", named, "line 3 of", statement):
         assert part in str(caught.value)
     assert a[0] == 0
+
+
+@pytest.mark.parametrize(
+    "instruction",
+    [
+        "cvt.rn.f16x2.e2m3x2 r, h",
+        "cvt.rn.bf16x2.ue8m0x2 r, h",
+        "cvt.rs.satfinite.e4m3x4.f32 r, {r, r, r, r}, r",
+        "add.f32x2 d, d, d",
+        "add.f32.bf16 r, h, r",
+        "max.abs.f32 r, r, r, r",
+    ],
+)
+def test_the_arithmetic_of_newer_targets_is_refused(instruction):
+    text = f"{{ .reg .b16 h; .reg .b32 r; .reg .b64 d; {instruction}; }}"
+    kernel = cu.buildkernel(f'__global__ void k() {{ asm("{text}"); }}', options="-arch=sm_100a")
+    with pytest.raises(cu.UnsupportedError, match=f"instruction {instruction.split()[0]},"):
+        kernel(1, 1)()
 
 
 def test_other_kernels_of_the_module_still_run():

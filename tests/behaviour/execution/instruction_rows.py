@@ -7,11 +7,16 @@ returns a number, `Bits`, or None where PTX leaves the result open.
 import math
 import operator
 import re
+from contextlib import contextmanager
+
+import ml_dtypes
+import numpy as np
 
 from tests.behaviour.execution import exact
 
 MODES = ("rn", "rz", "rm", "rp")
 ROWS = []
+_NEWER = {}  # the oldest architecture of each row that sm_80 lacks
 
 
 class Bits:
@@ -26,7 +31,14 @@ def row(mnemonic, types, meaning):
 
 
 def oldest_architecture(mnemonic):
-    return 80 if re.search(r"bf16|tf32|(min|max)\.f16", mnemonic) else 75
+    return _NEWER.get(mnemonic, 80 if re.search(r"bf16|tf32|(min|max)\.f16", mnemonic) else 75)
+
+
+@contextmanager
+def since(architecture):
+    start = len(ROWS)
+    yield
+    _NEWER.update((mnemonic, architecture) for mnemonic, _, _ in ROWS[start:])
 
 
 def width(type):
@@ -216,11 +228,11 @@ def flushed(a):
     return math.copysign(0, a) if abs(a) < 2.0**-126 else a
 
 
-def to_tf32(a):
+def to_tf32(a, whole=lambda size: math.floor(size + 0.5)):
     if not math.isfinite(a):
         return a
     unit = 2.0 ** (max(math.frexp(a)[1], -125) - 11)
-    return math.copysign(math.floor(abs(a) / unit + 0.5) * unit, a)
+    return math.copysign(whole(abs(a) / unit) * unit, a)
 
 
 # The source byte of result byte i, for selector n.
@@ -304,6 +316,112 @@ def video_rows(t):
     row(f"vset4.{t}.{t}.ge", three, lambda a, b, c: join([x >= y for x, y in pairs(a, b, 8)], 8))
 
 
+def relu(a):
+    return 0.0 if a <= 0 else a
+
+
+def paired(meaning, type, result=None):
+    """For words that hold two of `type`. Each half of the result is a `result`."""
+    result = result or type
+
+    def number(bits):
+        return exact.decode(bits, type) if type in exact.FORMATS else low_16(bits, type[0] == "s")
+
+    def bits(value):
+        if result not in exact.FORMATS:
+            return value
+        encoded = value.bits if isinstance(value, Bits) else exact.encode(value, result)
+        return 0x7FFF if encoded is None else encoded
+
+    def both(*words):
+        halves = (meaning(*(number(word >> at & 0xFFFF) for word in words)) for at in (0, 16))
+        return join(map(bits, halves), width(result))
+
+    return both
+
+
+def low_16(value, signed):
+    return (value + signed * 2**15) % 2**16 - signed * 2**15
+
+
+def xorsign_rows(name, choose):
+    def meaning(a, b):  # A NaN's sign counts, and the oracle does not see it.
+        sign = math.copysign(1, a) * math.copysign(1, b)
+        return math.copysign(choose(abs(a), abs(b)), sign) if a == a and b == b else None
+
+    def propagating(a, b):
+        return math.nan if a != a or b != b else meaning(a, b)
+
+    for t in ("f16", "bf16", "f32"):
+        row(f"{name}.xorsign.abs.{t}", f"{t} {t} {t}", meaning)
+    row(f"{name}.NaN.xorsign.abs.f32", "f32 f32 f32", propagating)
+    row(f"{name}.NaN.xorsign.abs.bf16x2", "b32 b32 b32", paired(propagating, "bf16"))
+
+
+def fp8_rows(t, dtype, modifier, clip):
+    largest = float(ml_dtypes.finfo(dtype).max)
+
+    def encode(a):
+        return int(dtype(max(-largest, min(clip(a), largest))).view(np.uint8)) if a == a else 0x7F
+
+    def decode(byte):
+        value = clip(float(np.uint8(byte).view(dtype)))
+        return exact.encode(value, "f16") if value == value else 0x7FFF
+
+    narrowing = f"cvt.rn.satfinite{modifier}.{t}x2"
+    row(f"{narrowing}.f32", "b16 f32 f32", lambda a, b: encode(a) << 8 | encode(b))
+    row(f"{narrowing}.f16x2", "b16 b32", paired(encode, "f16", "u8"))
+    row(
+        f"cvt.rn{modifier}.f16x2.{t}x2", "b32 b16", lambda a: decode(a >> 8) << 16 | decode(a % 256)
+    )
+
+
+def packed_integer_rows(t):
+    for name, meaning in (("add", operator.add), ("min", min), ("max", max)):
+        row(f"{name}.{t}x2", "b32 b32 b32", paired(meaning, t))
+
+
+def relu_rows(name, choose):
+    row(f"{name}.relu.s32", "s32 s32 s32", lambda a, b: max(choose(a, b), 0))
+    row(f"{name}.relu.s16x2", "b32 b32 b32", paired(lambda a, b: max(choose(a, b), 0), "s16"))
+
+
+def bfloat16_rows():
+    def rounded(a, b, c):
+        return Bits(exact.fused(a, b, c, "bf16", "rn"))
+
+    for name, meaning in {
+        "add": lambda a, b: rounded(a, 1, b),
+        "sub": lambda a, b: rounded(a, 1, -b),
+        "mul": lambda a, b: rounded(a, b, -0.0),
+    }.items():
+        row(f"{name}.rn.bf16", "bf16 bf16 bf16", meaning)
+        row(f"{name}.bf16x2", "b32 b32 b32", paired(meaning, "bf16"))
+    row("setp.ltu.bf16", "pred bf16 bf16", lambda a, b: not a >= b)
+    row("set.le.bf16.f32", "bf16 f32 f32", lambda a, b: float(a <= b))
+    row("set.gt.bf16.s64", "bf16 s64 s64", lambda a, b: float(a > b))
+    row("set.ge.u32.bf16", "u32 bf16 bf16", lambda a, b: -(a >= b))
+    row("set.lt.bf16x2.bf16x2", "b32 b32 b32", paired(lambda a, b: float(a < b), "bf16"))
+    row("set.gtu.u32.bf16x2", "b32 b32 b32", paired(lambda a, b: -(not a <= b), "bf16", "u16"))
+    for mode, whole_mode, integer in zip(MODES, WHOLE, ("u64", "s32", "s64", "u16"), strict=True):
+        for to, source in (("bf16", "f64"), ("bf16", "f16"), ("f16", "bf16"), ("bf16", integer)):
+            to_float_row(to, source, mode)
+        to_integer_row(integer, "bf16", whole_mode)
+        to_whole_row("bf16", whole_mode)
+    row("cvt.f64.bf16", "f64 bf16", float)
+    row("cvt.ftz.f32.bf16", "f32 bf16", flushed)
+
+
+def out_of_bounds_row(t):
+    """The last operand makes the first factor the NaN that a tensor copy fills with."""
+    text = f"selp.b16 v1, 0x7FF7, v1, v4; fma.rn.oob.{t} v0, v1, v2, v3"
+
+    def meaning(a, b, c, is_outside):
+        return 0.0 if is_outside else Bits(exact.fused(a, b, c, t, "rn"))
+
+    row(text, f"{t} {t} {t} {t} pred", meaning)
+
+
 INTEGERS = ["s16", "u16", "s32", "u32", "s64", "u64"]
 for type in INTEGERS:
     integer_rows(type)
@@ -362,3 +480,20 @@ for mode, pick in PERMUTATION_MODES.items():
     permutation_row(mode, pick)
 for type in ("u32", "s32"):
     video_rows(type)
+with since(86):
+    xorsign_rows("min", min)
+    xorsign_rows("max", max)
+with since(89):
+    for type, dtype in (("e4m3", ml_dtypes.float8_e4m3fn), ("e5m2", ml_dtypes.float8_e5m2)):
+        fp8_rows(type, dtype, "", float)
+        fp8_rows(type, dtype, ".relu", relu)
+with since(90):
+    packed_integer_rows("s16")
+    packed_integer_rows("u16")
+    relu_rows("min", min)
+    relu_rows("max", max)
+    bfloat16_rows()
+    out_of_bounds_row("f16")
+    out_of_bounds_row("bf16")
+    row("cvt.rn.tf32.f32", "f32 f32", lambda a: to_tf32(a, round))
+    row("cvt.rz.relu.tf32.f32", "f32 f32", lambda a: to_tf32(relu(a), math.floor))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import grkernel as cu
-from tests.architectures import architecture
+from tests.architectures import architecture, can_run
 from tests.behaviour.execution import exact
 from tests.behaviour.execution.instruction_rows import ROWS, Bits, oldest_architecture, width
 
@@ -86,9 +86,10 @@ def kernel_for(rows):
         else:
             lines.append(f"st.global.b{width(types[0])} {place}, v0; }}")
     body = "\n".join(lines)
+    target = max([min(architecture(), 80), *(oldest_architecture(row[0]) for row in rows)])
     text = f"""
         .version 8.2
-        .target sm_{min(architecture(), 80)}
+        .target sm_{target}
         .address_size 64
         .visible .entry rows(.param .u64 table) {{
             .reg .b32 %r<4>; .reg .b64 %at; .reg .pred %idle;
@@ -115,7 +116,7 @@ def agrees(result, bits, type):
 
 def run(batch):
     """The current device's answers, for the rows that its architecture has."""
-    rows = [row for row in batch if oldest_architecture(row[0]) <= architecture()]
+    rows = [row for row in batch if can_run(oldest_architecture(row[0]))]
     cases = [operands_for(mnemonic, types[1:]) for mnemonic, types, _ in rows]
     table = np.full((len(rows), 5, CASES), UNTOUCHED, np.uint64)
     for index, operands in enumerate(cases):

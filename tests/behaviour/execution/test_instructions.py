@@ -1,9 +1,11 @@
 """Each instruction, against the PTX ISA and against what real GPUs have answered."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import grkernel as cu
+from tests.architectures import can_run
 from tests.behaviour.execution import evidence, exact
 from tests.behaviour.execution.instruction_runs import (
     BATCHES,
@@ -79,3 +81,18 @@ def test_rounding_down_a_small_addition_to_a_large_number():
     expected = [exact.fused(*case, "f32", "rm") for case in cases]
     kernel(1, 1024)(a, b, c)
     assert c.view(np.uint32).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "oracle"), [("ex2.approx.ftz", np.exp2), ("tanh.approx", np.tanh)]
+)
+def test_approximations_of_every_bfloat16(name, oracle):
+    if not can_run(90):
+        pytest.skip("they need sm_90")
+    source = f"""__global__ void k(unsigned* x) {{
+        asm("{name}.bf16x2 %0, %0;" : "+r"(x[blockIdx.x * blockDim.x + threadIdx.x])); }}"""
+    values = np.arange(2**16, dtype=np.uint16).view(ml_dtypes.bfloat16)
+    with np.errstate(all="ignore"):
+        expected = oracle(values.astype(np.float32))
+    cu.buildkernel(source, options="-arch=sm_90")(128, 256)(values.view(np.uint32))
+    np.testing.assert_allclose(values.astype(np.float32), expected, rtol=2**-7, atol=2**-126)

@@ -1,4 +1,7 @@
-"""Emits `atom`, `red` and the fences. Lanes take their turns in order."""
+"""Emits `atom`, `red` and the fences. Lanes take their turns in order.
+
+The elements of a vector are updated together, which is more than PTX promises.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,12 @@ from grkernel.devices.cpu.codegen.builder import F32, POINTER, U64, Cell, Type, 
 from grkernel.devices.cpu.codegen.checks import Checks
 from grkernel.devices.cpu.codegen.context import EmitContext
 from grkernel.devices.cpu.codegen.gathers import Lane, for_each_pointer
+from grkernel.devices.cpu.codegen.records import interleave, take_apart
 from grkernel.devices.cpu.instructions import half
 from grkernel.devices.cpu.instructions.rounding import flush_single
 from grkernel.devices.cpu.instructions.table import BINARY, HALVES
 from grkernel.devices.cpu.instruments.interface import Hooks
-from grkernel.devices.cpu.workspace import MAX_WIDTH, Use
+from grkernel.devices.cpu.workspace import MAX_ACCESS_BYTES, MAX_WIDTH, Use
 from grkernel.ptx.opcodes import MEMORY_ORDERS, SCOPES, STATE_SPACES
 from grkernel.ptx.syntax import Instruction
 
@@ -34,8 +38,7 @@ _UPDATES: dict[str, Callable[..., Value]] = {
     "arrive": _arrive,
     "arrive_drop": lambda old, b: _arrive(old - (b << 32), b),
 }
-_MODIFIERS = MEMORY_ORDERS.union(SCOPES, STATE_SPACES, _UPDATES, ["noftz"])
-_COLUMN = 8 * MAX_WIDTH  # bytes of scratch memory for each operand
+_MODIFIERS = MEMORY_ORDERS.union(SCOPES, STATE_SPACES, _UPDATES, ["noftz", "v2", "v4", "v8"])
 _WIDEST_EXCHANGE = 16  # bytes
 
 
@@ -48,16 +51,67 @@ def emit_fence(context: EmitContext, op: Instruction) -> None:
 
 def emit_atomic(checks: Checks, hooks: list[Hooks], op: Instruction) -> None:
     context = checks.context
-    op.require_modifiers(_MODIFIERS)
-    atomic = _Atomic(MemoryAccess(context, checks.regions, op, Use.ATOMIC))
+    op.require_modifiers(_MODIFIERS | {"indivisible"})
+    access = MemoryAccess(context, checks.regions, op, Use.ATOMIC, op.vector_length)
+    if access.count > 1 and "indivisible" not in op.modifiers:
+        _forbid_shared(access)
     for hook in hooks:
-        hook.access(atomic.access)
+        hook.access(access)
+    atomic = _Atomic(access)
     atomic.emit(checks)
-    if atomic.is_read:
-        results = context.builder.load(atomic.results, atomic.access.type, context.width)
-        context.registers.write(op.outputs[0], results)
-    elif op.outputs:
-        context.registers.write(op.outputs[0], context.builder.constant(U64, 0))
+    zeros = [context.builder.constant(U64, 0)] * access.count
+    context.registers.write_results(op, _from_scratch(access) if atomic.is_read else zeros)
+
+
+def load_indivisibly(checks: Checks, access: MemoryAccess, address: Value) -> list[Value]:
+    """An ordered `ld.b128`, which must not see half of another worker's write."""
+    data = access.context.spaces.field("data")
+
+    def load(pointer: Value, lane: Lane) -> None:
+        access.builder.store(data.at(lane.number * access.size), _load_bits(access, pointer))
+
+    for_each_pointer(checks.subscripts, access, address, load)
+    return _from_scratch(access)
+
+
+def store_indivisibly(checks: Checks, access: MemoryAccess, address: Value, words: Value) -> None:
+    """Likewise for `st.b128`. `words` has each lane's in turn."""
+    builder, data = access.builder, access.context.spaces.field("data")
+
+    def store(pointer: Value, lane: Lane) -> None:
+        bits = builder.load(data.at(lane.number * access.size), _bits_type(access))
+        builder.statement(f"store atomic {bits}, {pointer} seq_cst, align {access.size}")
+
+    builder.store(data, words)
+    for_each_pointer(checks.subscripts, access, address, store)
+
+
+def _bits_type(access: MemoryAccess) -> Type:
+    processor = access.context.variant.processor
+    is_narrow = processor.triple.startswith("x86") and "+cx16" not in processor.features
+    access.op.require(access.size <= (8 if is_narrow else _WIDEST_EXCHANGE))
+    return Type("u", 8 * access.size)
+
+
+def _load_bits(access: MemoryAccess, pointer: Value) -> Value:
+    bits = _bits_type(access)
+    text = f"load atomic {bits.text()}, {pointer} seq_cst, align {bits.size}"
+    return access.builder.emit(bits, 0, text)
+
+
+def _from_scratch(access: MemoryAccess) -> list[Value]:
+    context, count = access.context, access.count
+    whole = access.builder.load(context.spaces.field("data"), access.type, context.width * count)
+    return take_apart(context, whole, range(0, whole.lanes, count), count)
+
+
+def _forbid_shared(access: MemoryAccess) -> None:
+    if access.space in ("shared", "generic"):
+        context, spaces = access.context, access.context.spaces
+        offset = access.generic(context.registers.expand(access.address)) - spaces.window("shared")
+        is_shared = offset < spaces.plan_value("dynamic_shared") + spaces.shared.end
+        message = "invalid address space: an atomic on a vector needs global memory, not shared"
+        context.fault_where(access.op, is_shared, message)
 
 
 class _Atomic:
@@ -66,20 +120,36 @@ class _Atomic:
         self.builder = access.builder
         context, op = access.context, access.op
         self.operation = op.choice(" ".join(_UPDATES))
-        self.is_float = access.type.kind == "f" or op.types[0] in HALVES.split()
         self.flushes = access.type == F32 and access.space != "shared"  # as a GPU does
+        self.is_half = op.types[0] in HALVES.split()
+        self.is_float = access.type.kind == "f" or self.is_half
+        self.type, self.lanes = access.type, access.count * (access.count > 1)  # of one update
+        if "indivisible" in op.modifiers:
+            self.type, self.lanes = _bits_type(access), 0
+            op.require(self.operation in ("cas", "exch"))
+        elif self.is_float or self.lanes:
+            known = ("add", "min", "max") if self.is_half and self.lanes else ("add",)
+            op.require(self.is_float and self.operation in known)
         count = 2 if self.operation == "cas" else 1
-        op.require(len(op.inputs) > count and (not self.is_float or self.operation == "add"))
+        op.require(len(op.inputs) > count * access.count and len(op.outputs) in (0, access.count))
         self.is_read = not context.frontiers.used.isdisjoint(op.outputs)
         self.results = context.spaces.field("data")
-        self.operands: list[Value] = []  # a scalar, or a pointer to each lane's value
-        for position, operand in enumerate(op.inputs[1 : count + 1], 1):
-            value = context.registers.read(operand, op.types[0])
-            value = flush_single(value) if self.flushes else value
-            if value.lanes:
-                self.builder.store(column := self.results.at(position * _COLUMN), value)
-                value = column
-            self.operands.append(value)
+        self.operands = list(map(self.operand, range(count)))
+
+    def operand(self, position: int) -> Value:
+        """A scalar, or a pointer to each lane's value."""
+        access, context, count = self.access, self.access.context, self.access.count
+        inputs = access.op.inputs[1 + position * count :][:count]
+        values = [context.registers.read(each, access.op.types[0]) for each in inputs]
+        values = list(map(flush_single, values)) if self.flushes else values
+        if count == 1 and not values[0].lanes:
+            return values[0]
+        length = context.width * count
+        start = (1 + position) * max(access.size, 8) * MAX_WIDTH
+        has_room = start < MAX_ACCESS_BYTES * MAX_WIDTH
+        column = self.results.at(start) if has_room else self.builder.allocate(access.type, length)
+        self.builder.store(column, interleave(context, values, range(0, length, count), length))
+        return column
 
     def emit(self, checks: Checks) -> None:
         access, builder, context = self.access, self.builder, self.access.context
@@ -114,7 +184,8 @@ class _Atomic:
         access, context = self.access, self.access.context
         if (
             (self.operation, access.space) != ("add", "global")
-            or access.op.types[0] in HALVES.split()
+            or self.is_half
+            or self.lanes
             or "+cx16" not in context.variant.processor.features
             or context.width * access.size < _WIDEST_EXCHANGE
         ):
@@ -148,15 +219,15 @@ class _Atomic:
                 builder.store(self.results.at(offset), old)
 
     def operands_of(self, lane: Value) -> list[Value]:
-        type = self.access.type
+        size, load = self.access.size, self.builder.load
         return [
-            self.builder.load(item.at(lane * type.size), type) if item.type == POINTER else item
+            load(item.at(lane * size), self.type, self.lanes) if item.type == POINTER else item
             for item in self.operands
         ]
 
     def record(self, lane: Value, old: Value) -> None:
         if self.is_read:
-            self.builder.store(self.results.at(lane * old.type.size), old)
+            self.builder.store(self.results.at(lane * self.access.size), old)
 
     def turn(self, lane: Value, old: Value) -> Value:
         self.record(lane, old)
@@ -164,36 +235,35 @@ class _Atomic:
         if self.flushes:
             total = old + operands[0]
             # Beside a sum this large, a subnormal would have been rounded away.
-            is_tiny = abs(total) < 2.0**-100
+            is_tiny = (abs(total) < 2.0**-100).any()
             return self.builder.choose(
                 is_tiny,
                 lambda: [flush_single(flush_single(old) + operands[0])],
                 lambda: [total],
                 unlikely=True,
             )[0]
-        if self.is_float and access.type.kind != "f":
+        if self.is_half and self.operation == "add":
             return half.each_half(access.op, _UPDATES["add"], old, *operands)
+        if self.is_half:
+            return half.half_extreme(access.op._replace(opcode=self.operation), old, *operands)
         return _UPDATES[self.operation](old, *operands)
 
     def all_turns(self, old: Value) -> Value:
         """Lanes that share an address share one update of memory."""
-        value = Cell(self.builder, old.type)
+        value = Cell(self.builder, old.type, old.lanes)
         value.set(old)
         with self.builder.each_lane(self.access.context.mask) as lane:
             value.set(self.turn(lane, value.get()))
         return value.get()
 
     def update(self, pointer: Value, change: Callable[[Value], Value]) -> None:
-        builder, type = self.builder, self.access.type
+        builder, type, lanes = self.builder, self.type, self.lanes
         if self.access.space == "shared":  # no other thread sees this thread block's shared memory
-            builder.store(pointer, change(builder.load(pointer, type)))
+            builder.store(pointer, change(builder.load(pointer, type, lanes)))
             return
-        bits = type._replace(kind="u")
         again = builder.enter(builder.name("retry"))
-        old = builder.emit(
-            bits, 0, f"load atomic {bits.text()}, {pointer} seq_cst, align {bits.size}"
-        )
-        self.exchange(pointer, old, change(old.view(type)).unsigned, again)
+        old = _load_bits(self.access, pointer)
+        self.exchange(pointer, old, change(old.view(type, lanes)).view(old.type, 0), again)
 
     def exchange(self, pointer: Value, old: Value, new: Value, again: str) -> None:
         """Go back to the label `again` if the memory no longer holds `old`."""

@@ -8,6 +8,7 @@ from functools import partial
 
 from grkernel.devices.cpu.codegen import local
 from grkernel.devices.cpu.codegen.access import MemoryAccess
+from grkernel.devices.cpu.codegen.atomics import load_indivisibly, store_indivisibly
 from grkernel.devices.cpu.codegen.builder import BOOL, S64, Value
 from grkernel.devices.cpu.codegen.checks import Checks
 from grkernel.devices.cpu.codegen.context import EmitContext
@@ -21,7 +22,7 @@ from grkernel.ptx.operands import Variable
 from grkernel.ptx.syntax import Instruction
 
 _HINTS = frozenset(["ca", "cs", "lu", "wb", "wt", "nc", "weak", "v2", "v4", "v8"])
-_MODIFIERS = STATE_SPACES | ORDERED | SCOPES | _HINTS
+_MODIFIERS = STATE_SPACES | ORDERED | SCOPES | _HINTS | {"indivisible"}
 _MOST_ELEMENTS_APART = 4  # further apart, a gather beats loading everything in between
 
 _Emit = Callable[..., list[Value]]  # takes an access and what it stores, and gives what it loads
@@ -162,6 +163,10 @@ def _load(checks: Checks, access: MemoryAccess) -> list[Value]:
         return take_apart(context, whole, range(0, whole.lanes, access.count), access.count)
 
     def directly(address: Value, masked: bool) -> list[Value]:
+        if _is_indivisible(access):
+            values = load_indivisibly(checks, access, address)
+            is_scalar = masked and access.address.uniformity.is_uniform
+            return [value.lane(context.first_active()) if is_scalar else value for value in values]
         if not footprint.dense and not access.address.uniformity.is_uniform:
             later = checks.fields_after(access) if masked else []
             values = gather(checks.subscripts, access, address, access.count + len(later))
@@ -184,6 +189,10 @@ def _load(checks: Checks, access: MemoryAccess) -> list[Value]:
     return directly(checks.confirm(access), masked=True)
 
 
+def _is_indivisible(access: MemoryAccess) -> bool:
+    return "indivisible" in access.op.modifiers and access.space in ("global", "generic")
+
+
 def _lane_by_lane(access: MemoryAccess, values: list[Value]) -> Value:
     length = access.context.width * access.count
     return interleave(access.context, values, list(range(0, length, access.count)), length)
@@ -198,7 +207,9 @@ def _store(checks: Checks, access: MemoryAccess, *stored: Value) -> list[Value]:
         return []
 
     def directly(address: Value) -> list[Value]:
-        if _VectorLayout(access).dense:
+        if _is_indivisible(access):
+            store_indivisibly(checks, access, address, _lane_by_lane(access, values))
+        elif _VectorLayout(access).dense:
             _store_dense(checks, access, address, values)
         elif access.address.uniformity.is_uniform:
             for index, value in enumerate(values):

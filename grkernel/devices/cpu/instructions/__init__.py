@@ -9,6 +9,7 @@ from grkernel.devices.cpu.instructions import (  # noqa: F401
     compare,
     convert,
     floating,
+    fp8,
     half,
     integer,
     video,

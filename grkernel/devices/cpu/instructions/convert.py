@@ -73,10 +73,11 @@ def singles_to_pair(op: Instruction, high: Value, low: Value) -> Value:
     return half.pack(*(half.finish(op, value, op.types[0], mode) for value in (low, high)))
 
 
-@row("cvt", "tf32 / f32", "S", "rna satfinite")
+@row("cvt", "tf32 / f32", "S", "rna rn rz relu satfinite")
 def single_to_tf32(op: Instruction, a: Value) -> Value:
-    """To ten bits of fraction, with ties away from zero."""
-    bits = a.unsigned
-    size = (bits & 0x7FFFFFFF) + 0x1000 & ~0x1FFF
+    """To ten bits of fraction. `.rna` rounds ties away from zero."""
+    mode, bits = op.choice("rna rn rz"), half.rectify(op, a).unsigned
+    nudge = (bits >> 13 & 1) + 0xFFF if mode == "rn" else 0x1000 * (mode == "rna")
+    size = (bits & 0x7FFFFFFF) + nudge & ~0x1FFF
     size = size.min(0x7F7FE000) if "satfinite" in op.modifiers else size
     return select(a.is_nan(), 0x7FFFE000, bits & 0x80000000 | size)

@@ -66,8 +66,16 @@ def copy_sign(op: Instruction, sign: Value, magnitude: Value) -> Value:
     return magnitude.apply("copysign", sign)
 
 
-@row("min max", FLOATS, "T T", "ftz NaN")
+@row("min max", FLOATS, "T T", "ftz NaN xorsign abs")
 def extreme(op: Instruction, a: Value, b: Value) -> Value:
+    op.require(("xorsign" in op.modifiers) == ("abs" in op.modifiers))
+    if "xorsign" not in op.modifiers:
+        return _signed_extreme(op, a, b)
+    size = _signed_extreme(op, abs(a), abs(b))
+    return select(size.is_nan(), size, size.apply("copysign", (a.signed ^ b.signed).view(a.type)))
+
+
+def _signed_extreme(op: Instruction, a: Value, b: Value) -> Value:
     """-0 is less than +0. A NaN is ignored, unless `.NaN` is given."""
     a, b = aligned(flush(op, a), flush(op, b))
     if avx512.serves(a) and "NaN" not in op.modifiers:

@@ -12,6 +12,7 @@ from grkernel.devices.cpu.instructions.table import HALVES, row
 from grkernel.ptx.syntax import Instruction
 
 _CANONICAL_NAN = 0x7FFF
+OUT_OF_BOUNDS_NAN = 0x7FF7  # what GPUs fill with, where a tensor map asks for NaN
 
 
 def to_single(bits: Value, type: str) -> Value:
@@ -48,10 +49,13 @@ def unpack(op: Instruction, operand: Value, type: str) -> list[Value]:
     return [to_single(_flush(op, part, type), type) for part in parts]
 
 
+def rectify(op: Instruction, value: Value) -> Value:
+    """With `.relu`, a negative float becomes +0; NaN stays."""
+    return select(value <= 0, 0, value) if "relu" in op.modifiers else value
+
+
 def finish(op: Instruction, value: Value, type: str, mode: str = "rn") -> Value:
-    value = saturate(op, value)
-    if "relu" in op.modifiers:
-        value = select(value <= 0, 0, value)
+    value = rectify(op, saturate(op, value))
     if "satfinite" in op.modifiers:
         largest = value.like(2.0**128 - 2.0**120 if type[0] == "b" else 65504)
         value = select(abs(value) > largest, largest.apply("copysign", value), value)
@@ -73,9 +77,14 @@ def arithmetic(op: Instruction, a: Value, b: Value) -> Value:
     return each_half(op, lambda x, y: as_fused(op.opcode, mode, x, y), a, b)
 
 
-@row("fma", HALVES, "T T T", "rn ftz sat relu")
+@row("fma", HALVES, "T T T", "rn ftz sat relu oob")
 def multiply_add(op: Instruction, a: Value, b: Value, c: Value) -> Value:
-    return each_half(op, lambda x, y, z: as_fused("fma", "odd", x, y, z), a, b, c)
+    """With `.oob`, a factor from outside a tensor gives +0. Such an addend is just a NaN."""
+    result = each_half(op, lambda x, y, z: as_fused("fma", "odd", x, y, z), a, b, c)
+    for shift in range(0, a.type.bits, 16) if "oob" in op.modifiers else ():
+        x, y = ((factor >> shift).to(U16).eq(OUT_OF_BOUNDS_NAN) for factor in (a, b))
+        result = select(x | y, result & ~(0xFFFF << shift), result)
+    return result
 
 
 @row("abs neg", HALVES, "T", "ftz")
@@ -83,7 +92,7 @@ def change_sign(op: Instruction, a: Value) -> Value:
     return each_half(op, lambda x: abs(x) if op.opcode == "abs" else -x, a)
 
 
-@row("min max", HALVES, "T T", "ftz NaN")
+@row("min max", HALVES, "T T", "ftz NaN xorsign abs")
 def half_extreme(op: Instruction, a: Value, b: Value) -> Value:
     return each_half(op, lambda x, y: extreme(op, x, y), a, b)
 

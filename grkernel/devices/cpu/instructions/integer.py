@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from grkernel.devices.cpu.codegen.builder import F64, U32, Type, Value, select
+from grkernel.devices.cpu.codegen.builder import F64, U32, Type, Value, aligned, select
 from grkernel.devices.cpu.instructions.table import BINARY, INTEGERS, SIGNED, row, value_type
 from grkernel.ptx.syntax import Instruction
 
@@ -88,9 +88,18 @@ def negate(op: Instruction, a: Value) -> Value:
     return -a
 
 
-@row("min max", INTEGERS, "T T")
+@row("min max", INTEGERS, "T T", "relu")
 def extreme(op: Instruction, a: Value, b: Value) -> Value:
-    return BINARY[op.opcode](a, b)
+    result = BINARY[op.opcode](a, b)
+    return result.max(0) if "relu" in op.modifiers else result
+
+
+@row("add", "s16x2 u16x2", "T T")
+@row("min max", "s16x2 u16x2", "T T", "relu")
+def in_pairs(op: Instruction, a: Value, b: Value) -> Value:
+    a, b = aligned(a, b)
+    x, y = (each.view(a.type._replace(bits=16), 2 * max(a.lanes, 1)) for each in (a, b))
+    return (add if op.opcode == "add" else extreme)(op, x, y).view(a.type, a.lanes)
 
 
 @row("sad", INTEGERS, "T T T")

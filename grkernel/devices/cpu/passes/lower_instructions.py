@@ -6,6 +6,8 @@ phase in the top bit, then its expected and its pending count, in 32 bits each.
 
 from __future__ import annotations
 
+from itertools import chain
+
 from grkernel.ptx.operands import Immediate, Operand, Register
 from grkernel.ptx.parse_body import assemble
 from grkernel.ptx.syntax import Instruction, Refusal, Statement, make
@@ -71,7 +73,7 @@ def lower_instruction(op: Instruction) -> list[Statement] | None:
         return [
             op._replace(opcode="cvt.pack", modifiers=(op.modifiers + op.types)[1:3], types=("s32",))
         ]
-    if op.traits.is_plain_access and op.types == ("b128",) and op.inputs:
+    if op.traits.is_access and op.types == ("b128",) and op.inputs:
         return _lower_wide_access(op)
     return None
 
@@ -85,12 +87,24 @@ def _lower_vector_move(op: Instruction) -> list[Statement]:
 
 
 def _lower_wide_access(op: Instruction) -> list[Statement]:
-    halves = Register("%low", "b64"), Register("%high", "b64")
-    access = op._replace(modifiers=(*op.modifiers, "v2"), types=("b64",))
-    if op.traits.loads:
-        return [access._replace(outputs=halves), make("mov.b128", op.outputs, halves, op.location)]
-    unpack = make("mov.b128", halves, op.inputs[1:2], op.location)
-    return [unpack, access._replace(inputs=(op.inputs[0], *halves))]
+    """Its values become pairs of words, which other threads must still see as one."""
+    values = op.inputs[1 : 1 + op.traits.stores + ("cas" in op.modifiers)]
+    halves = [(Register("%low", "b64"), Register("%high", "b64")) for _ in (*values, op.outputs)]
+    *written, read = halves
+    is_indivisible = op.is_ordered or op.traits.is_atomic
+    access = op._replace(
+        modifiers=(*op.modifiers, "v2", *["indivisible"] * is_indivisible),
+        types=("b64",),
+        outputs=read if op.traits.loads else (),
+        inputs=(op.inputs[0], *chain(*written)),
+    )
+    pairs = zip(written, values, strict=True)
+    unpacking = [make("mov.b128", pair, (value,), op.location) for pair, value in pairs]
+    return [
+        *unpacking,
+        access,
+        *[make("mov.b128", op.outputs, read, op.location)] * op.traits.loads,
+    ]
 
 
 def _lower_mbarrier(op: Instruction) -> list[Statement]:

@@ -89,7 +89,7 @@ class RaceHooks(Hooks):
             mask = context.active_where(context.registers.read(only.inputs[0], "pred"))
             with self.builder.when(mask.ne(0)):
                 self._record(access, mask, is_late="late" in only.modifiers)
-        elif access.count > 1 and not all(used):
+        elif access.count > 1 and access.use == Use.READ and not all(used):
             # The compiler widens neighbouring loads past what the source reads.
             for index in compress(range(access.count), used):
                 self._record(access.element(index), context.mask)

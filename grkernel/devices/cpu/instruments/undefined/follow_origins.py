@@ -272,7 +272,8 @@ class _Follower:
                 return "none"
             return "part" if any(map(_needs_every_byte, self._flow.consumers(output))) else "whole"
 
-        shares = ["part"] if op.traits.is_atomic else list(map(share, op.outputs))
+        is_atomic = op.traits.is_atomic
+        shares = ["part"] * op.vector_length if is_atomic else list(map(share, op.outputs))
         origins = tuple(_new_origin() for _ in shares)
         return make(".".join(["sanitizer.loaded", *shares]), origins, op.outputs, op.location)
 
