@@ -1,9 +1,11 @@
 """Lists the public surface. `python -m tests.project.surface` pins it again, after an addition."""
 
 import argparse
+import ast
 import inspect
 import re
 from importlib import import_module
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,10 @@ PINNED = Path(__file__).with_name("surface.txt")
 SOURCE = "__global__ void k(float* a) { *a += 1; }"
 NOT_PROTOCOLS = set(dir(object)) | {"__class_getitem__", "__post_init__", "__getnewargs__"}
 WITH_MEMBERS = ("BLAS", "ML", "SPARSE", "Map", "chunk")
+# What a step and its list have beyond the manual's tables is for the debugger's own use.
+UNDOCUMENTED = re.compile(
+    r"<step>\.(arrival|callers|following|frames|kept|mask|regions)|<steps>\.(?!warp|fault|cut|table)"
+)
 
 
 def returned_objects():
@@ -27,6 +33,7 @@ def returned_objects():
     with cu.profile() as profile:
         kernel(1, 1)(array)
     tuned = cu.tune(kernel, array, grid=1, block=1, seconds=0.001, quiet=True)
+    steps = cu.debug(kernel(1, 1), array)
     return {
         "launcher": kernel(1, 1),
         "device": cu.device(),
@@ -41,6 +48,9 @@ def returned_objects():
         "timing": tuned.timing,
         "tuned": tuned,
         "candidate": tuned.candidates[0],
+        "analysis": cu.analyze(kernel(1, 1), array),
+        "steps": steps,
+        "step": steps[0],
     }
 
 
@@ -77,6 +87,18 @@ def options(command):
                 yield f"$ grkernel {command} {word} {choice}".rstrip()
 
 
+def torch_functions():
+    """Read from the source, since PyTorch need not be installed."""
+    folder = Path(cu.__file__).with_name("torch")
+    for line in ast.parse((folder / "__init__.py").read_text()).body:
+        for alias in line.names if isinstance(line, ast.ImportFrom) else ():
+            module = ast.parse((folder / f"{line.module.rpartition('.')[2]}.py").read_text())
+            (function,) = (each for each in module.body if getattr(each, "name", "") == alias.name)
+            for node in ast.walk(function.args):
+                node.annotation = None
+            yield f"torch.{alias.name}({ast.unparse(function.args)})"
+
+
 def surface():
     for name in filter(lambda name: name[0] != "_", dir(cu)):
         value = getattr(cu, name)
@@ -94,11 +116,14 @@ def surface():
             yield name
             yield from members(name, value) if name in WITH_MEMBERS else ()
     for label, value in returned_objects().items():
-        yield from members(f"<{label}>", value)
-    for name in cu.nn.__all__:
-        yield f"nn.{name}{parameters(getattr(cu.nn, name))}"
-    for name in polyglot.__all__:
-        yield f"polyglot.{name}{parameters(getattr(polyglot, name))}"
+        yield from filterfalse(UNDOCUMENTED.match, members(f"<{label}>", value))
+    for label, module in {"nn": cu.nn, "random": cu.random, "polyglot": polyglot}.items():
+        for name in module.__all__:
+            value = getattr(module, name)
+            is_class = isinstance(value, type)
+            yield f"{label}.{name}" + ("" if is_class else parameters(value))
+            yield from members(f"{label}.{name}", value) if is_class else ()
+    yield from torch_functions()
     for command in COMMANDS:
         yield from options(command)
     plugin = Path(pytest_plugin.__file__).read_text()
