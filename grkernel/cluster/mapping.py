@@ -44,6 +44,16 @@ def map_chunks(
     `over`, or `grid` and `block`, give the threads; a 1-D chunk has one for each element. `halo`
     adds that many elements of its neighbours to each chunk. At the array's ends `boundary` gives
     them: "none", "reflect", "periodic", "nearest" or a number. Both may be given for each axis.
+
+    Before `a b c`, the first four give nothing, `b a`, `b c` and `a a`. Values for each axis go in
+    a tuple or a dict. Chunks that are thinner than the halo are merged.
+
+    Several arrays line up at their first axes, so shape (n,) goes with (n, 3). The first of those
+    with the most axes decides the chunks, and the others are rechunked. Chunks may be uneven, and
+    empty ones are dropped.
+
+    A module's variables go to the workers as they were at the call. Each worker has one copy, so a
+    kernel that writes one is refused. So are `strided`, and an array or a texture inside a struct.
     """
     da = _dask_array()
     if not isinstance(kernel, Kernel):

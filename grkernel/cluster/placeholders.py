@@ -90,6 +90,18 @@ class Chunk:
     chunk.offset[i]  the index of the first element in the whole array
     chunk.out        a zeroed array that becomes a result; or chunk.out(dtype, shape)
     chunk.sum        a zeroed element, added up over the chunks; or chunk.sum(dtype, shape)
+
+    `chunk.shape`, `chunk.offset` and slices of them give one argument for each axis, or inside a
+    tuple a vector. They take no arithmetic. An offset is negative in a halo before the start.
+
+    An output's dtype is by default that of its pointer; for a template, a vector, a struct or
+    `void`, it is the first Dask array's. Its shape holds fixed sizes and `chunk.shape[i]`. An axis
+    that a `chunk.out` lacks must be in one chunk; along one that a `chunk.sum` lacks, the parts are
+    added.
+
+        plane = chunk.shape[:2]
+        grey = map_chunks(to_grey, image, chunk.out(shape=plane), plane, over=chunk.shape[1::-1])
+        bins = map_chunks(histogram, digits, chunk.sum(shape=10), chunk.size)
     """
 
     __slots__ = ()

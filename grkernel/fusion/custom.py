@@ -59,6 +59,11 @@ def custom_op(
 
     `outputs(*arguments)` gives `(shape, dtype)`, or an argument that the output is like, or a list
     of those. `launch(kernel, *arguments, *outputs)` launches it, on DeviceArrays in C order.
+
+    `outputs` gets arrays as lazy arrays. `launch` gets them contiguous, and they hold numbers, not
+    records; the outputs start zeroed. It must only launch, and must not write its inputs: it may be
+    recorded and replayed, and on lazy arrays it may be dropped if its outputs are not used, or run
+    once for two equal calls. On DeviceArrays the operation runs at once.
     """
     if not isinstance(kernel, Kernel):
         raise ArgumentError(
@@ -149,6 +154,11 @@ def elementwise(
 
     The arguments are broadcast, and cast to their common type `T`. The result has that type too,
     unless `dtype` is given.
+
+    There may be up to 32 names. For half and bfloat16, `T` is `float`. Next to padding, the
+    expression may also be evaluated for values that are then dropped. Text that C++ would read
+    differently from how it looks is refused, such as `x // 2`, `0 < x < 1`, `1/2` and `x & 1 == 0`.
+    Comments go in `/* */`.
     """
     names = parameters.replace(",", " ").split() if isinstance(parameters, str) else parameters
     if not (

@@ -142,7 +142,17 @@ class _FusedMethod:
 
 
 def fuse(function: Callable[..., Any]) -> FusedFunction:
-    """Decorates a function that is written with NumPy, so that it runs as a few fused kernels."""
+    """Decorates a function that is written with NumPy, so that it runs as a few fused kernels.
+
+    The body runs at every call, and its array operations are deferred until something needs them.
+    Inside a `with` block of a device or stream they run one by one. Under a capture, `x[0]` in the
+    body is an array with no dimensions.
+
+    A number that is an operand of an operator, a ufunc, `where`, `clip`, `full_like` or an
+    `elementwise` operation needs no new plan. One kernel of elementwise work on contiguous arrays
+    of one shape has one plan for all sizes. Another size needs another kernel only if it calls for
+    other loops, as an axis of 1, a short row or a very long reduction does.
+    """
     if not callable(function):
         raise ArgumentError(f"fuse: expected a function, got {describe(function)}")
     return FusedFunction(function)

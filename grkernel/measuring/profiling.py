@@ -86,5 +86,21 @@ def profile() -> Profile:
     """`with profile() as p:` records the launches, transfers and compiles of every thread.
 
     Leaving the block waits for the work that was queued in it.
+
+    `p.seconds` is the block's length. Each of `p.events` has `kind`, `name`, `detail`, `seconds`,
+    `device`, `nbytes`, `file` and `line`. The kinds are:
+
+    - "launch": a kernel or library routine, with its grid and block. A GPU times it between two
+      events on its own stream, so launches still overlap.
+    - "graph": its kernels and its size, timed likewise as a whole.
+    - "transfer": an "upload", "download", "copy" or "peer copy", with its cause. The time is the
+      host's, without a download's wait for kernels, or a copy's on the GPU. The CPU device has
+      none.
+    - "compile": a source or kernel, with "NVRTC", "CPU translation", either with ", cache hit", or
+      "load".
+    - "allocation": its name is "memory". The first on a GPU includes opening it.
+
+    In the trace of `p.export(path)`, a run's length is measured, and its place is the earliest that
+    fits the times of the calls.
     """
     return Profile()

@@ -54,8 +54,18 @@ def op(
 ) -> Any:
     """Register what `custom_op`, `elementwise` or `fuse` has made with `torch.library`.
 
-    `backward(grad, *inputs)` gives the inputs' gradients. `outputs` is a rule as for `custom_op`.
-    Under `torch.autocast`, floats are cast to `autocast`. `name` is "namespace::name".
+    - `backward(grad, *inputs)` gives a gradient or None for each tensor among the inputs. With
+      several outputs, `grad` is a tuple. It may launch kernels, but for a second derivative it must
+      be made of PyTorch's operations and other `op`s.
+    - `outputs` is a rule as for `custom_op`. Only a fused function that cannot run on lazy arrays
+      needs it. A shape that needs plain sizes is compiled for each size.
+    - `autocast` is the type that floats are cast to under `torch.autocast`; by default that of a
+      kernel's pointers, if they agree.
+    - `name` is "namespace::name" in `torch.ops`; by default a new one in each run.
+
+    The operator takes tensors, numbers, strings, None and tuples of integers, and runs on the
+    tensors' device. A kernel that may write an input is refused. Inputs are not copied, except a
+    strided one for a custom op, and results are contiguous.
     """
     if not isinstance(custom, FusedFunction):
         fix = "; wrap it with grkernel.custom_op" * isinstance(custom, Kernel)

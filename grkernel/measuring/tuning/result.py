@@ -38,7 +38,24 @@ def median_of(candidate: Candidate) -> float:
 
 
 class Tuned:
-    """The fastest candidate. Calling it with the kernel's arguments launches that one."""
+    """The fastest candidate. Calling it with the kernel's arguments launches that one.
+
+    `kernel`, `grid`, `block`, `shared_bytes`, `defines` and `timing` are the winner's. `candidates`
+    has all, the fastest first, each with its own settings and a `timing` or an `error`.
+    `is_remembered` says whether the search was skipped.
+
+    A call is refused where the tuned grid may be too small: for a larger array, or for a change to
+    an input that the PTX compares with a thread or block index.
+
+    - A number or field that limits the threads in one direction may change toward fewer: in `lo + i
+      < hi`, a smaller `hi` or a larger `lo`. None may be negative.
+    - Any other such number must stay, and so must the contents of such an array or variable, which
+      each call reads on the host.
+    - A multiplicative hash, a remainder, a sine or a float's square of an index does not count.
+    - In a binary with no PTX, every argument but the arrays must stay.
+
+    For any other call, give the grid: `best.kernel(grid, best.block, best.shared_bytes)(...)`.
+    """
 
     def __init__(
         self,

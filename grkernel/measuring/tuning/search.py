@@ -56,9 +56,29 @@ def tune(
         best = tune(src, a, n, over=n, block=[64, 128, 256], defines={"UNROLL": [1, 2, 4]})
         best(a, n)
 
-    Candidates run on copies of the arrays. Each result is compared with `expected`, or else with
-    the first candidate's. One whose launch lasts over `timeout` seconds is stopped. The outcome is
-    remembered for this device; `again=True` searches anew.
+    Candidates run on copies of the arrays. The outcome is remembered for this device.
+
+    - `over` is the threads to cover, or `grid` the blocks to launch.
+    - `block` is a list of blocks, or one; a tuple is one block. By default it is the usual ones
+      with as many dimensions as `over`, or with one if that is a function.
+    - `defines` has a list of values, or one, for each macro. A binary takes none.
+    - `name` chooses the source's kernel, as in "sum<TILE>". `options` and `include_dirs` are as in
+      `buildkernel`, and `shared_bytes` as in a launch.
+    - `where(c)` says whether to try the macros' values in the dict `c`. `over`, `grid`, `block`,
+      `shared_bytes` and `name` may be such functions too, and all but `block` find `c["block"]`.
+    - `expected` has what the arguments must hold afterwards, by name or position. `check` is a
+      function of them, with arrays as NumPy's; False or a failed `assert` rejects the candidate.
+      With neither, each result is compared with the first candidate's.
+    - `rtol` and `atol` are as in `np.isclose`. By default `rtol` is 1e-2 for half, 0.05 for
+      bfloat16, 1e-4 for float and 1e-10 for double, and `atol` is that times the values' median
+      size. Integers must be equal, and NaN equals NaN.
+    - `seconds` is for timing each candidate, with 5 to 200 launches. The best three are then timed
+      again, in turns.
+    - `timeout` stops a candidate's first launch after that many seconds, or with None never.
+    - `again=True` searches even if a result is remembered. `quiet=True` shows no progress bar.
+    - `isolate=False` does without the second process on a GPU, and so without `timeout`.
+
+    If all candidates fail in one way, that error is raised, and otherwise a `LaunchError`.
     """
     refuse_while_recording("tune")
     seconds = checked_seconds(seconds, "tune: seconds")
