@@ -72,8 +72,8 @@ def test_sample(language, program, run):
         ("rust", "rust", "1.0, 1.5]"),
     ],
 )
-def test_the_example_on_a_languages_page(program, run, tmp_path, name, fence, printed):
-    page = (ROOT / "docs" / "hosts" / f"{name}.md").read_text("utf-8")
+def test_the_manuals_example(program, run, tmp_path, name, fence, printed):
+    page = (ROOT / "docs" / "hosts.md").read_text("utf-8")
     source = tmp_path / f"example{languages.load(name).SUFFIX}"
     source.write_text(page.partition(f"```{fence}\n")[2].partition("```")[0])
     result = run(program(name, source))
