@@ -23,6 +23,7 @@ from grkernel.runtime.arrays.creation import arange, asarray, full, linspace, on
 from grkernel.runtime.kernels.building import bindkernel, bindmodule, buildkernel, buildmodule
 from grkernel.runtime.kernels.kernel import Kernel, Module
 from grkernel.runtime.launches.pointers import strided
+from grkernel.runtime.launches.tensor_map import TensorMap
 from grkernel.runtime.placement import device, getdevice, getdevices, synchronize
 from grkernel.runtime.streams import Event, Stream
 from grkernel.runtime.textures.texture import Texture
@@ -82,6 +83,7 @@ __all__ = [
     "Module",
     "SignatureError",
     "Stream",
+    "TensorMap",
     "Texture",
     "UnsupportedError",
     "analyze",

@@ -26,6 +26,7 @@ _MAKERS = {
     "shredded": "grkernel:shred",
     "signature": "grkernel.nidl.signature:restored",
     "source": "grkernel.compiler.source:restored",
+    "tensor map": "grkernel.runtime.launches.tensor_map:_rebuilt",
     "texture": "grkernel.runtime.textures.texture:_rebuilt",
     "timing": "grkernel.measuring.timing:Timing",
     "variables": "grkernel.runtime.kernels.variables:Variables",

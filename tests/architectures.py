@@ -22,3 +22,13 @@ def can_run(oldest):
     """Code that is built for this architecture. The CPU device runs any, unless it has a name."""
     runs_any = cu.device().name == "cpu" and not os.environ.get("GRKERNEL_ARCH")
     return runs_any or architecture() >= oldest
+
+
+def a_hopper():
+    """A device that runs what is built with `-arch=sm_90a`. The simulator's second GPU is one."""
+    if cu.device().name == "cpu":
+        return cu.device()
+    for device in cu.getdevices():
+        if device.name != "cpu" and device.properties.computeCapabilityMajor == 9:
+            return device
+    pytest.skip("needs a GPU of compute capability 9.0")

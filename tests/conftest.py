@@ -160,6 +160,17 @@ def default_gpus():
         pytest.skip("needs the simulator's default GPUs")
 
 
+@pytest.fixture
+def hopper():
+    """Makes a device current that runs what is built with `-arch=sm_90a`."""
+    import grkernel as cu
+    from tests.architectures import a_hopper
+
+    with a_hopper() as device:
+        yield device
+        cu.synchronize()
+
+
 @pytest.fixture(scope="session")
 def cuda_13_driver():
     """For a `sim_only` test that hands the driver one of nvcc's cubins, or needs a recent call."""

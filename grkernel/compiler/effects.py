@@ -20,10 +20,11 @@ class Effects(NamedTuple):
     stores_functions: bool = False
     calls_indirectly: bool = False
     calls_argument: bool = False
-    # These three are known even where the parser cannot read all of the code.
+    # These four are known even where the parser cannot read all of the code.
     may_recurse: bool = False
     uses_alloca: bool = False
     uses_textures: bool = False
+    changes_maps: bool = False
 
     def may_write(self, position: int, offset: int = 0) -> bool:
         return self.written is None or (position, offset) in self.written
@@ -55,6 +56,7 @@ def _analyse(ptx: str, symbol: str) -> Effects:
             may_recurse=has_cycle(reachable),
             uses_alloca=any(find_instructions(code, "alloca")),
             uses_textures=any(find_instructions(code, *texture_opcodes)),
+            changes_maps=any(find_instructions(code, "tensormap")),
         )
         module = parse_module(ptx)
         effects = effects._replace(**pointer_use(module, module.functions[symbol])._asdict())

@@ -109,7 +109,7 @@ class Entry:
             return replace(kind, layout=StructLayout(tuple(members)))
         if isinstance(kind, Pointer) and kind.direction == "in":
             is_written = any(self.effects.may_write(position, word) for word in _words(offset))
-            return Pointer(kind.pointee) if is_written else kind
+            return replace(kind, direction="inout") if is_written else kind
         return kind
 
 

@@ -23,15 +23,16 @@ LibraryCode = Callable[[int | None], object]
 class Launch(NamedTuple):
     """`arguments` has each parameter at its offset, then zeros up to a multiple of 8 bytes.
 
-    A uint64 follows for each pointer, those in structs too: its extent in bytes. If any extent
-    also goes below its pointer, another uint64 for each says how far.
+    A uint64 follows for each pointer, those in structs and tensor maps too: its extent in bytes.
+    If any extent also goes below its pointer, another uint64 for each says how far.
     """
 
     function: Function
     configuration: Configuration
     host_kernel: HostKernel | None
     arguments: bytes
-    bindings: tuple[Binding | None, ...]  # for each pointer; None for null or a bare address
+    # One for each pointer, None for null or a bare address; then the arrays of the maps pointed to.
+    bindings: tuple[Binding | None, ...]
     may_alias_any: bool  # It may also use variables, textures, or memory whose address has escaped.
     cache: Callable[[CacheEntry], None] | None = None  # The device may offer it an entry.
 

@@ -15,6 +15,7 @@ from grkernel.hal.kernels import Dim3, LoadedModule
 from grkernel.hal.launch_cache import LaunchCache
 from grkernel.hal.memory import Binding, Memory
 from grkernel.hal.streams import DeviceStream
+from grkernel.hal.tensor_maps import TensorMapFormat
 from grkernel.hal.textures import TextureFormat, TextureMemory
 
 
@@ -35,7 +36,6 @@ class Device(ABC):
     limits: Limits
     multiprocessors: int
     dlpack_device: tuple[int, int]
-    has_clusters = False
     launch_cache: LaunchCache | None = None  # None where kernels work in the host's own memory
 
     @abstractmethod
@@ -68,6 +68,14 @@ class Device(ABC):
 
     def new_texture(self, format: TextureFormat) -> TextureMemory:
         raise UnsupportedError(f"{self.name} has no textures")
+
+    def encode_tensor_map(self, format: TensorMapFormat, address: int) -> bytes:
+        """The `CUtensorMap` for a format that has been checked."""
+        raise UnsupportedError(self.lacks_hopper("tensor maps"))
+
+    def lacks_hopper(self, what: str) -> str:
+        """The message for a kernel that is not `is_on_hopper`."""
+        return f"{self.name} has no {what}; they need a GPU of compute capability 9.0 or newer"
 
     def blas(self) -> Blas:
         raise UnsupportedError(f"{self.name} has no BLAS")

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from grkernel.compiler.image import Entry
 from grkernel.hal.launch_cache import CacheEntry
-from grkernel.hal.memory import Memory
+from grkernel.hal.memory import Binding, Memory
 
 Dim3 = tuple[int, int, int]
+
+PORTABLE_CLUSTER, LARGEST_CLUSTER = 8, 16  # in blocks
 
 # Runs a kernel to its end, on the calling thread. It takes a `Launch`'s arguments, and an item for
 # each pointer: whatever keeps its memory alive, or None for a null pointer or a bare address.
@@ -39,13 +41,20 @@ class Function(ABC):
     shared_bytes_limit: int  # static plus dynamic
     max_threads_per_block: int  # lowered by `__launch_bounds__` and by register use
     required_block: Dim3 | None
+    is_on_hopper = False  # or on a newer GPU: it may have clusters and tensor maps
     required_cluster: Dim3 | None = None
+    needs_cluster = False  # from `.explicitcluster`
+    max_cluster_blocks = LARGEST_CLUSTER  # lowered by the GPU and by `__launch_bounds__`
     registers: int  # for each thread
     local_bytes: int  # for each thread
 
     @abstractmethod
     def prepare(self, configuration: Configuration) -> HostKernel | None:
         """Get ready for a checked configuration. A device that queues its launches gives None."""
+
+    def reaching(self, launch: HostKernel, arrays: Sequence[Binding | None]) -> HostKernel:
+        """The launch, for a kernel that also uses arrays which no parameter points to."""
+        return launch
 
     def on_default_stream(self, configuration: Configuration) -> CacheEntry | None:
         """A launch on a GPU's legacy default stream that nothing tracks, if it can do without."""

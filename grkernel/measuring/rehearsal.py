@@ -62,7 +62,7 @@ def rehearse(what: str, launcher: object, arguments: tuple[Any, ...], observer: 
     tables = [parameters]
     tables += (
         each.memory.host[each.start - each.memory.address : each.stop - each.memory.address]
-        for each, pointer in zip(bound, kernel.checker.pointers.values(), strict=True)
+        for each, pointer in zip(bound, kernel.checker.pointers.values(), strict=False)
         if each and each.memory.host is not None and may_point_to_addresses(pointer)
     )
     for variables in kernel.variables:

@@ -1,12 +1,14 @@
 """A kernel's parameters, with each struct cut at the members that a launch has to follow.
 
-Those are its pointers, and its 64-bit integers, which may be addresses or textures. To the rest of
-a launch they are then parameters like any other, with plain bytes between them.
+Those are its pointers, tensor maps and 64-bit integers, which may be addresses or textures.
+To the rest of a launch they are then parameters like any other, with plain bytes between them.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from math import prod
@@ -17,6 +19,25 @@ from grkernel.nidl.types import DataMember, Pointer, Scalar, Struct, Type
 
 # With more, as in a table of constants, the struct is taken to hold addresses.
 MOST_INTEGERS_FOLLOWED = 64
+
+# cuda.h's name, CuTe's under NVRTC, and those that programs give their own declarations.
+_MAP_NAME = re.compile(r"(?i)(tensor_?map|tma_?desc(riptor)?)(_s?t)?$")
+
+
+@dataclass(frozen=True)
+class MapByValue(Pointer):
+    """A `CUtensorMap`, which a launch treats as a long pointer to its array."""
+
+    @property
+    def size(self) -> int:
+        return 128
+
+
+_MAP = MapByValue(None, "in")
+
+
+def is_tensor_map(kind: Type | None) -> bool:
+    return isinstance(kind, Struct) and kind.size == _MAP.size and bool(_MAP_NAME.search(kind.name))
 
 
 class Part(NamedTuple):
@@ -52,6 +73,9 @@ def pieces_of(type_: Type) -> list[DataMember]:
 
 def followed_members(struct: Struct) -> list[DataMember]:
     """In order of offset, each named by its path. Those in a union have no one type."""
+    if is_tensor_map(struct):
+        known = struct.layout.members if struct.layout else ()  # An effective signature has it.
+        return [x for x in known if isinstance(x.type, MapByValue)] or [DataMember("", 0, _MAP)]
     pointers, integers = _counts(struct)
     with_integers = 0 < integers <= MOST_INTEGERS_FOLLOWED
     found = _followed(struct, "", 0, with_integers) if pointers or with_integers else ()
@@ -66,6 +90,8 @@ def is_wide_integer(kind: Type | None) -> bool:
 @lru_cache(maxsize=1024)
 def _counts(type_: Type) -> tuple[int, int]:
     """The numbers of pointers and of 64-bit integers that could be followed."""
+    if is_tensor_map(type_):
+        return 1, 0
     if not isinstance(type_, Struct):
         return isinstance(type_, Pointer), is_wide_integer(type_)
     members = () if type_.layout is None or type_.layout.is_union else type_.layout.members
@@ -81,7 +107,9 @@ def _followed(struct: Struct, path: str, start: int, with_integers: bool) -> Ite
         for number, index in enumerate(product(*map(range, member.shape))):
             name = ".".join(filter(None, (path, member.name))) + "".join(f"[{i}]" for i in index)
             offset = start + member.offset + number * (member.type.size or 0)
-            if isinstance(member.type, Struct):
+            if is_tensor_map(member.type):
+                yield DataMember(name, offset, _MAP)
+            elif isinstance(member.type, Struct):
                 yield from _followed(member.type, name, offset, with_integers)
             else:
                 yield DataMember(name, offset, member.type)

@@ -115,8 +115,15 @@ class PtxFunction:
 
     @property
     def required_block(self) -> tuple[int, int, int] | None:
-        x, y, z, *_ = *self.directives.get("reqntid", ()), 1, 1, 1
-        return (x, y, z) if "reqntid" in self.directives else None
+        return self._sizes("reqntid")
+
+    @property
+    def required_cluster(self) -> tuple[int, int, int] | None:
+        return self._sizes("reqnctapercluster")
+
+    def _sizes(self, directive: str) -> tuple[int, int, int] | None:
+        x, y, z, *_ = *self.directives.get(directive, ()), 1, 1, 1
+        return (x, y, z) if directive in self.directives else None
 
     @property
     def address(self) -> int:

@@ -96,8 +96,8 @@ def test_a_cooperative_grid_sized_by_occupancy_can_synchronise():
     assert a.tolist() == list(range(blocks))
 
 
-def test_the_cpu_device_refuses_clusters(m):
-    with cu.device("cpu"), pytest.raises(cu.UnsupportedError, match=r"9\.0"):
+def test_the_cpu_device_says_how_to_get_clusters(m):
+    with cu.device("cpu"), pytest.raises(cu.UnsupportedError, match=r"9\.0.*-arch=sm_90a"):
         m.add(2, 1, cluster=2)
 
 

@@ -107,7 +107,7 @@ def surface():
         if isinstance(value, type):
             bases = [base.__name__ for base in value.__mro__ if issubclass(base, Exception)]
             yield from (f"{name} is a {base}" for base in bases[1:])
-            is_made_by_users = name in ("DeviceArray", "Event", "Stream", "Texture")
+            is_made_by_users = name in ("DeviceArray", "Event", "Stream", "TensorMap", "Texture")
             yield name + (parameters(value.__init__) if is_made_by_users else "")
             yield from members(name, value)
         elif inspect.isroutine(value):

@@ -21,6 +21,7 @@ def function(most_threads=1024, required_block=None, occupancy=lambda threads, _
         max_threads_per_block=most_threads,
         required_block=required_block,
         required_cluster=None,
+        needs_cluster=False,
         occupancy=occupancy,
     )
 

@@ -16,7 +16,7 @@ from tests.simulator.status import Refusal, Status, beyond_the_simulator, requir
 API_MODULES = (
     *("devices", "contexts", "memory", "pools", "copies", "streams", "events"),
     *("modules", "functions", "launches", "graphs", "capture", "user_objects", "textures"),
-    *("cublas", "stack"),
+    *("cublas", "stack", "tensor_maps"),
 )
 NEVER_FAIL = ("cuDriverGetVersion", "cuGetErrorName", "cuGetErrorString", "cuGetProcAddress")
 NEED_NO_INIT = ("cuInit", *NEVER_FAIL)

@@ -107,6 +107,7 @@ class Function:
         cluster = directives.get("reqnctapercluster")
         self.required_cluster = (*cluster, 1, 1)[:3] if cluster else None
         self.needs_cluster = "explicitcluster" in directives
+        (self.max_cluster_rank,) = directives.get("maxclusterrank", [limits.LARGEST_CLUSTER])
 
         self.max_dynamic_shared_bytes = limits.SHARED_BYTES - self.static_shared_bytes
         self.carveout = -1
@@ -131,7 +132,7 @@ class Function:
         kernel = self._kernel
         if kernel is None:
             raise beyond_the_simulator(f"run {self.symbol}: it is machine code with no PTX")
-        key = (launch.grid, launch.block, launch.shared_bytes, launch.cooperative)
+        key = (launch.grid, launch.block, launch.shared_bytes, launch.cooperative, launch.cluster)
         if key not in self._prepared:
             with _engine_limits():
                 self._prepared[key] = kernel.prepare(Configuration(*key))

@@ -11,6 +11,7 @@ from grkernel.devices.cpu.groups import WARP_SIZE
 from grkernel.devices.cpu.layout import round_up
 from grkernel.errors import DeviceError
 from grkernel.hal.device import Limits
+from grkernel.hal.kernels import LARGEST_CLUSTER, PORTABLE_CLUSTER
 
 SETTING = "GRKERNEL_ARCH"
 DEFAULT = "sm_80"
@@ -35,6 +36,15 @@ class Architecture(NamedTuple):
     def reserved_shared_bytes(self) -> int:
         """What the driver takes in each block."""
         return 1024 if self.number >= 80 else 0
+
+    @property
+    def has_clusters(self) -> bool:
+        return self.number >= 90
+
+    @property
+    def max_cluster_blocks(self) -> int:
+        """The guides promise more than the portable size only for H100 and B200."""
+        return LARGEST_CLUSTER if 90 <= self.number < 110 else PORTABLE_CLUSTER
 
     @property
     def limits(self) -> Limits:

@@ -64,7 +64,7 @@ def attributes_of(gpu: Architecture, multiprocessors: int) -> dict[int, int | No
         "clockRate": round(float(megahertz) * 1000) if megahertz else None,
         "l2CacheSize": _second_level_cache_bytes(),
     }
-    newer = {_MAX_BLOCKS_PER_MULTIPROCESSOR: gpu.blocks, _CLUSTER_LAUNCH: 0}
+    newer = {_MAX_BLOCKS_PER_MULTIPROCESSOR: gpu.blocks, _CLUSTER_LAUNCH: int(gpu.has_clusters)}
     return {**newer, **{ATTRIBUTES[name]: value for name, value in values.items()}}
 
 

@@ -14,6 +14,7 @@ from grkernel.compiler.binaries.resources import resources_of
 from grkernel.compiler.image import Entry, Image, Resources
 from grkernel.data.layout import Bytes
 from grkernel.devices.cpu import architectures
+from grkernel.devices.cpu.architectures import Architecture
 from grkernel.devices.cpu.heap import Heap, HostMemory
 from grkernel.devices.cpu.system import absent_bytes, available_bytes, system_field
 from grkernel.devices.cpu.textures import CpuTexture
@@ -21,6 +22,7 @@ from grkernel.errors import DeviceError, UnsupportedError
 from grkernel.hal.device import Device
 from grkernel.hal.kernels import Function, LoadedModule
 from grkernel.hal.memory import Memory
+from grkernel.hal.tensor_maps import TensorMapFormat
 from grkernel.hal.textures import TextureFormat, TextureMemory
 
 if TYPE_CHECKING:
@@ -70,6 +72,18 @@ class CpuDevice(Device):
     def new_texture(self, format: TextureFormat) -> TextureMemory:
         return CpuTexture(format)
 
+    def encode_tensor_map(self, format: TensorMapFormat, address: int) -> bytes:
+        from grkernel.devices.cpu.encode_tensor_map import encode
+
+        return encode(format, address)
+
+    def lacks_hopper(self, what: str) -> str:
+        return (
+            f"{what} need compute capability 9.0 or newer, and for this kernel the CPU device "
+            "stands in for an older GPU; build it with options='-arch=sm_90a', or set "
+            f"{architectures.SETTING}=sm_90a"
+        )
+
     def blas(self) -> Blas:
         return self._blas
 
@@ -92,14 +106,18 @@ class CpuDevice(Device):
                 f"{image.origin} is built for {image.architecture}, and the CPU device stands in "
                 f"for {self._named}; rebuild it, or change {architectures.SETTING}"
             )
-        return CpuModule(image, self.heap, shared)
+        built_for = architectures.nearest(architecture_number(image.architecture))
+        gpu = self.architecture if self._named and is_binary else built_for
+        return CpuModule(image, gpu, self.heap, shared)
 
 
 class CpuModule(LoadedModule):
-    def __init__(self, image: Image, heap: Heap, shared: Mapping[str, Memory]) -> None:
+    def __init__(
+        self, image: Image, gpu: Architecture, heap: Heap, shared: Mapping[str, Memory]
+    ) -> None:
         from grkernel.devices.cpu.program import Program
 
-        self._architecture = architectures.nearest(architecture_number(image.architecture))
+        self._architecture = gpu
         self.program = Program(image.ptx, heap, image.sources, shared)
         self.program.debug_ptx = image.debug_ptx
         self._resources = resources_of(image, image.architecture)

@@ -7,12 +7,13 @@ import sys
 import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import cast
 
 import numpy as np
 import numpy.typing as npt
 
-from grkernel.data.layout import Bytes
+from grkernel.data.layout import Bytes, overlapping_groups
 from grkernel.devices.cpu.device_malloc import DeviceMalloc
 from grkernel.devices.cpu.quarantine import Quarantine
 from grkernel.devices.cpu.unwritten import Unwritten
@@ -76,6 +77,7 @@ class HeapMemory(HostMemory):
 class Heap:
     def __init__(self) -> None:
         self._sizes: dict[int, int] = {}
+        self._included: dict[object, list[tuple[int, int]]] = {}
         self.unwritten = Unwritten()
         self.mallocs = DeviceMalloc(self.unwritten)
         self.stack_limit = ctypes.c_uint64(2**32)  # A simulated GPU starts lower.
@@ -99,12 +101,27 @@ class Heap:
         self.unwritten.remove(address)
         self._version = object()
 
+    @contextmanager
+    def including(self, spans: list[tuple[int, int]]) -> Iterator[None]:
+        """For a while, it also has these ranges of addresses, which may be other libraries'."""
+        self._included[key := object()] = spans
+        self._version = object()
+        try:
+            yield
+        finally:
+            del self._included[key]
+            self._version = object()
+
     def table(self) -> npt.NDArray[np.uint64]:
         """Rows of (address, size) in order of address. The array is never changed afterwards."""
         # No lock: a finalizer may call `unregister` at any point, on any thread.
         version = self._version
         if self._table[0] is not version:
             rows = sorted(self._sizes.copy().items())
+            if spans := [span for each in self._included.copy().values() for span in each]:
+                spans += ((start, start + nbytes) for start, nbytes in rows)
+                groups = overlapping_groups(spans, lambda span: span)
+                rows = [(start, stop - start) for start, stop, _ in groups]
             self._table = version, np.array(rows, np.uint64).reshape(-1, 2)
         return self._table[1]
 

@@ -28,9 +28,11 @@ from grkernel.devices.cpu.layout import parameter_layout, round_up
 from grkernel.devices.cpu.observers import CpuLaunch
 from grkernel.devices.cpu.program import Program
 from grkernel.devices.cpu.variant import PointerParameter, Processor, Site, Translation, Variant
+from grkernel.errors import UnsupportedError
 from grkernel.hal.checking import current_level
 from grkernel.hal.kernels import Configuration, Dim3, Function, HostKernel
-from grkernel.nidl.parts import parts_of
+from grkernel.hal.memory import Binding
+from grkernel.nidl.parts import MapByValue, parts_of
 from grkernel.nidl.signature import Signature
 from grkernel.nidl.types import Pointer
 
@@ -72,6 +74,11 @@ class CpuKernel(Function):
             declared, MAX_THREADS, WARP_SIZE * warps_that_fit(resources)
         )
         self.required_block = code.required_block
+        self.is_on_hopper = architecture.has_clusters
+        self.required_cluster = code.required_cluster
+        self.needs_cluster = "explicitcluster" in code.directives
+        ranks = code.directives.get("maxclusterrank", ())
+        self.max_cluster_blocks = min([architecture.max_cluster_blocks, *ranks])
         self.static_shared_bytes = resources.shared_bytes
         self.shared_bytes_limit = architecture.limits.shared_bytes
         self.registers, self.local_bytes = resources.registers or 0, resources.local_bytes or 0
@@ -91,6 +98,11 @@ class CpuKernel(Function):
         return min(on_a_gpu, MAX_RESIDENT_BLOCKS)
 
     def prepare(self, configuration: Configuration) -> HostKernel:
+        if "blocksareclusters" in self.code.directives:
+            raise UnsupportedError(
+                f"{self.name}: the CPU device does not support a grid that counts clusters, as "
+                "__block_size__ with two sizes asks; use __cluster_dims__"
+            )
         jobs: dict[object, Job] = {}  # keyed by level, and also by form if that can vary
         has_fields = any(pointer.is_field for pointer in self._pointers)
         usual_size = self._extents_offset + 8 * len(self._pointers)
@@ -119,6 +131,13 @@ class CpuKernel(Function):
             (observers.current() or self._run_first)(launch)
 
         return launch_afresh if configuration.cooperative else launch
+
+    def reaching(self, launch: HostKernel, arrays: Sequence[Binding | None]) -> HostKernel:
+        def launch_with_arrays(arguments: bytes, memories: Sequence[object]) -> None:
+            with self.program.heap.including([(x.start, x.stop) for x in arrays if x]):
+                launch(arguments, memories)
+
+        return launch_with_arrays
 
     def _run_first(self, launch: CpuLaunch) -> None:
         """By default, the first launch with each shape of thread block is watched for races."""
@@ -232,7 +251,9 @@ def _pointer_parameters(
         if isinstance(kind, Pointer):
             name = ".".join(filter(None, (signature.parameters[position].name, field)))
             item_size = (kind.pointee and kind.pointee.size) or 0
-            facts = (offset, item_size, kind.direction == "in", offset, bool(field))
+            # A map starts with its array's address, and like a field it may be given as plain data.
+            is_field = bool(field) or isinstance(kind, MapByValue)
+            facts = (offset, item_size, kind.direction == "in", offset, is_field)
             found.append(PointerParameter(len(found), name, *facts))
     return tuple(found)
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, cast
 from grkernel import activity
 from grkernel.compiler.image import Image
 from grkernel.data.dlpack import LEGACY_STREAM
-from grkernel.devices.cuda import submission
+from grkernel.devices.cuda import submission, tensor_maps
 from grkernel.devices.cuda.allocator import Allocator
 from grkernel.devices.cuda.context import Context, refuse_in_child
 from grkernel.devices.cuda.driver import Gpu, Status, call, cuda, tolerating
@@ -31,6 +31,7 @@ from grkernel.hal.kernels import LoadedModule
 from grkernel.hal.launch_cache import LaunchCache
 from grkernel.hal.memory import Binding, Memory
 from grkernel.hal.streams import DeviceStream
+from grkernel.hal.tensor_maps import TensorMapFormat
 from grkernel.hal.textures import TextureFormat, TextureMemory
 
 if TYPE_CHECKING:
@@ -51,7 +52,6 @@ class CudaDevice(GpuDevice):
         self.limits = gpu.limits
         self.multiprocessors = gpu.multiprocessors
         self.dlpack_device = (_DLPACK_CUDA, gpu.ordinal)
-        self.has_clusters = gpu.has_clusters
         self.launch_cache: LaunchCache = LaunchCache()
         self._gpu = gpu
         self._context: Context | None = None
@@ -155,6 +155,11 @@ class CudaDevice(GpuDevice):
 
     def new_texture(self, format: TextureFormat) -> TextureMemory:
         return CudaTexture(self._open().scheduler, format)
+
+    def encode_tensor_map(self, format: TensorMapFormat, address: int) -> bytes:
+        if not self._gpu.has_clusters:
+            return super().encode_tensor_map(format, address)
+        return tensor_maps.encode(self._open().scheduler.context, format, address)
 
     def _open(self) -> Allocator:
         """A context takes time and GPU memory, so a GPU gets one only when it is given work."""

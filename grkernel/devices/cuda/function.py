@@ -21,12 +21,11 @@ from grkernel.errors import (
     SignatureError,
     UnsupportedError,
 )
-from grkernel.hal.kernels import Configuration, Function
+from grkernel.hal.kernels import PORTABLE_CLUSTER, Configuration, Function
 from grkernel.hal.launch_cache import CacheEntry
 
 _Attribute = cuda.CUfunction_attribute
 _LaunchAttribute = cuda.CUlaunchAttributeID
-_PORTABLE_CLUSTER = 8
 _BOUND_LAUNCHES_KEPT = 256
 _PARAMETER_INFO_SINCE = 12040
 _STACK_SIZE = cuda.CUlimit.CU_LIMIT_STACK_SIZE
@@ -47,10 +46,12 @@ class CudaFunction(Function):
         self.shared_bytes_limit = self._context.gpu.limits.shared_bytes
         self.max_threads_per_block = self._attribute("MAX_THREADS_PER_BLOCK")
         self.required_block = entry.required_block
-        if self._context.gpu.has_clusters:
+        self.is_on_hopper = self._context.gpu.has_clusters
+        if self.is_on_hopper:
             sides = ("WIDTH", "HEIGHT", "DEPTH")
             x, y, z = (self._attribute(f"REQUIRED_CLUSTER_{side}") for side in sides)
             self.required_cluster = (x, y or 1, z or 1) if x else None
+            self.needs_cluster = bool(self._attribute("CLUSTER_SIZE_MUST_BE_SET"))
 
         self.registers = self._attribute("NUM_REGS")
         self.local_bytes = self._attribute("LOCAL_SIZE_BYTES")
@@ -68,7 +69,7 @@ class CudaFunction(Function):
         if configuration.cooperative and not gpu.has_cooperative_launch:
             raise UnsupportedError(f"{self.name}: {gpu} does not support cooperative launches")
         self._allow_dynamic_shared(configuration.shared_bytes)
-        if math.prod(configuration.cluster or self.required_cluster or ()) > _PORTABLE_CLUSTER:
+        if math.prod(configuration.cluster or self.required_cluster or ()) > PORTABLE_CLUSTER:
             allowed = _Attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
             self._context.call(cuda.cuFuncSetAttribute, self.handle, allowed, 1)
 
@@ -117,7 +118,8 @@ class CudaFunction(Function):
         fix = {
             Status.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: "Use a smaller block",
             Status.CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: "Use a smaller grid",
-            Status.CUDA_ERROR_INVALID_CLUSTER_SIZE: "Use a cluster of at most 8 blocks",
+            Status.CUDA_ERROR_INVALID_CLUSTER_SIZE: "Use a cluster of at most 8 blocks, and no "
+            "more than the kernel's __launch_bounds__ allow",
         }.get(code)
         if fix is None:
             return context.error(code, f"launching {name}{configuration}")

@@ -110,7 +110,8 @@ class Fatbin:
                 self._shared[symbol] = own
         boxes = {symbol: Box(own.address, own.nbytes) for symbol, own in self._shared.items()}
         shared = {symbol: HostMemory(box.view().reshape(-1)) for symbol, box in boxes.items()}
-        loaded = CpuModule(self.image, context.heap, shared)
+        run_as = architectures.nearest(architecture_number(self.architecture))
+        loaded = CpuModule(self.image, run_as, context.heap, shared)
         loaded.program.printer = status.hold_output
         loaded.program.patience = backlog.patience
         loaded.program.stack_limit = context.stack_limit

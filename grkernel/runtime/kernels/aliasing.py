@@ -6,7 +6,13 @@ from functools import lru_cache
 from math import prod
 
 from grkernel.compiler.image import Entry
-from grkernel.nidl.parts import followed_members, is_wide_integer, pieces_of
+from grkernel.nidl.parts import (
+    MapByValue,
+    followed_members,
+    is_tensor_map,
+    is_wide_integer,
+    pieces_of,
+)
 from grkernel.nidl.types import Pointer, Scalar, Struct, Type, Vector
 
 _ADDRESS_BYTES = 8
@@ -34,7 +40,7 @@ def may_store_addresses(entry: Entry) -> bool:
 
 def may_point_to_addresses(kind: Type) -> bool:
     """Whether an array for this parameter could plausibly be a table of `a.pointer` values."""
-    if not isinstance(kind, Pointer):
+    if not isinstance(kind, Pointer) or isinstance(kind, MapByValue):
         return False
     item = kind.pointee.element if isinstance(kind.pointee, Vector) else kind.pointee
     return not isinstance(item, Scalar) or is_wide_integer(item) or item.size == 1
@@ -51,7 +57,7 @@ def _hides_address(kind: Type) -> bool:
     """Whether a parameter may hold an address that the launch does not see."""
     if isinstance(kind, Pointer):
         return _may_hold_address(kind.pointee)
-    if isinstance(kind, Struct) and kind.layout is not None:
+    if isinstance(kind, Struct) and (kind.layout is not None or is_tensor_map(kind)):
         followed = followed_members(kind)
         return len(followed) < _words_in(kind) or any(_hides_address(m.type) for m in followed)
     return not isinstance(kind, Scalar) and _words_in(kind) > 0
@@ -60,6 +66,8 @@ def _hides_address(kind: Type) -> bool:
 @lru_cache(maxsize=1024)
 def _words_in(kind: Type) -> int:
     """How many pointers and 64-bit integers it has, or may have."""
+    if is_tensor_map(kind):
+        return 1
     if isinstance(kind, Struct) and kind.layout is not None:
         members = (member for member in kind.layout.members if not member.bits)
         return sum(prod(member.shape) * _words_in(member.type) for member in members)

@@ -38,7 +38,7 @@ class LoadedKernel:
             image = variables.load(entry.image, device)
             self.function = image.module.function(entry)
         variables.admit(entry, image)
-        self.checker = ArgumentChecker(entry, device)
+        self.checker = ArgumentChecker(entry, device, self.function.is_on_hopper)
         self.variables: tuple[VariablesInUse, ...] = ()  # of its module, if that has any
         if entry.image.variables:
             self.variables = (VariablesInUse(variables, image, entry.effects.escaping_variables),)

@@ -88,7 +88,8 @@ class Kernel(Configurable):
     def occupancy(self, block: Dimensions, shared_bytes: int = 0) -> int:
         """How many such blocks one multiprocessor of the current device holds at once."""
         function = self._function("occupancy")
-        request = read_configuration(self.name, function.required_cluster or 1, block, shared_bytes)
+        cluster = function.required_cluster or (1 if function.needs_cluster else None)
+        request = read_configuration(self.name, cluster or 1, block, shared_bytes, False, cluster)
         configure(request, self.name, current(), function)
         return function.occupancy(math.prod(request.block), request.shared_bytes)
 

@@ -1,6 +1,7 @@
 """Checks a kernel's arguments against its parameters, and packs them.
 
 It goes by *parts*. A parameter is one part, but a struct is cut around its pointers and handles.
+A tensor map counts as a pointer to its array.
 """
 
 from __future__ import annotations
@@ -17,13 +18,14 @@ from grkernel.hal.commands import LEAST_ADDRESS
 from grkernel.hal.device import Device
 from grkernel.hal.memory import Binding
 from grkernel.memory.residence import Access
-from grkernel.nidl.parts import is_wide_integer, parts_of
+from grkernel.nidl.parts import MapByValue, is_tensor_map, is_wide_integer, parts_of
 from grkernel.nidl.types import Pointer, Struct, Type
 from grkernel.runtime.arrays.array import DeviceArray, region_of
 from grkernel.runtime.interop.foreign import adopt
 from grkernel.runtime.kernels.aliasing import may_alias_any, may_store_addresses
 from grkernel.runtime.launches.packing import Converter, converter_for, format_of, packer
 from grkernel.runtime.launches.pointers import Strided, alignment_of, checked_operand, host_span
+from grkernel.runtime.launches.tensor_map import TensorMap
 from grkernel.runtime.textures.arguments import taking_textures
 from grkernel.wording import count
 
@@ -31,8 +33,8 @@ from grkernel.wording import count
 class ArgumentChecker:
     """For one kernel on one device."""
 
-    def __init__(self, entry: Entry, device: Device) -> None:
-        self._entry, self._device = entry, device
+    def __init__(self, entry: Entry, device: Device, takes_maps: bool) -> None:
+        self._entry, self._device, self._takes_maps = entry, device, takes_maps
         self.types = tuple(parameter.type for parameter in entry.parameters)
         self._parts = parts_of(entry.parameters, entry.offsets)
         # These say `in` only for a pointer that the code is known not to write through.
@@ -53,9 +55,11 @@ class ArgumentChecker:
         self.escaping = [index for index in self.pointers if entry.may_escape(self._parts[index])]
         if entry.effects.written is None and may_store_addresses(entry):
             self.escaping = list(self.pointers)
+        self.maps = [at for at, kind in self.pointers.items() if isinstance(kind, MapByValue)]
+        cut = (part for at, part in enumerate(self._parts) if part.field or at in self.maps)
         self._splitters = {
             at: parameter_converter(self.types[at], entry.sizes[at])
-            for at in {part.position for part in self._parts if part.field}
+            for at in {part.position for part in cut}
         }
         self._converters: dict[int, Converter] = {}
         for index, (position, field, kind, _, size) in enumerate(self._parts):
@@ -104,7 +108,7 @@ class ArgumentChecker:
             for index in filter(self.pointers.__contains__, indices):
                 array = _unwrapped(values[index])
                 if (other := swap(array)) is not array:
-                    new[index] = other if array is values[index] else Strided(other)
+                    new[index] = _wrapped_like(values[index], other)
         return new
 
     def pack(
@@ -113,12 +117,20 @@ class ArgumentChecker:
         """The `arguments` and `bindings` of a `Launch`, from a binding for each array."""
         values, of_arrays = list(values), iter(bindings)
         bound = [next(of_arrays) if _is_array(values[at]) else None for at in self.pointers]
-        for at, binding in zip(self.pointers, bound, strict=True):
-            values[at] = binding.address if binding else values[at] or 0
+        behind_maps: list[Binding] = []
+        for number, (at, binding) in enumerate(zip(self.pointers, bound, strict=True)):
+            if binding is None or not isinstance(value := values[at], TensorMap):
+                values[at] = binding.address if binding else values[at] or 0
+            elif at in self.maps:
+                values[at] = value._encoded(self._device, binding.address)
+            else:
+                memory = value._in_memory(self._device, binding.address)
+                values[at], bound[number] = memory.address, memory.bind(False)
+                behind_maps.append(binding)
         packed = self._pack(*values, *[each.stop - each.address if each else 0 for each in bound])
         if any(below := [each.address - each.start if each else 0 for each in bound]):
             packed += struct.pack(f"<{len(below)}Q", *below)
-        return packed, tuple(bound)
+        return packed, (*bound, *behind_maps)
 
     def may_alias_any(self, values: Sequence[Any]) -> bool:
         """Whether a launch with these values may use memory besides its arrays."""
@@ -126,6 +138,7 @@ class ArgumentChecker:
             self.always_may_alias
             or any([values[at] >= LEAST_ADDRESS for at in self._wide])  # noqa: C419
             or any([type(values[at]) is int and values[at] for at in self.pointers])  # noqa: C419
+            or any([type(values[at]) is bytes for at in self.maps])  # noqa: C419
         )
 
     def is_pointer(self, position: int) -> bool:
@@ -147,11 +160,13 @@ class ArgumentChecker:
         """Check an argument for a caller that launches on copies of the arrays that it sees."""
         parts = self._check_argument(position, argument, [])
         held = parts if position in self._splitters else ()
-        if isinstance(argument, Strided) or any(type(part) not in (int, bytes) for part in held):
+        is_wrapped = isinstance(argument, (Strided, TensorMap))
+        if is_wrapped or any(type(part) not in (int, bytes) for part in held):
             raise self._refusal(
                 position,
-                "this runs on copies, and cannot make them of strided(), or of an array or a "
-                "texture inside a struct; pass a contiguous array as a parameter of its own",
+                "this runs on copies, and cannot make them of strided(), of a TensorMap, or of "
+                "an array or a texture inside a struct; pass a contiguous array as a parameter of "
+                "its own",
             )
 
     def converted(self, position: int, argument: Any) -> Any:
@@ -174,6 +189,7 @@ class ArgumentChecker:
             if index in self._converters:
                 return self._converters[index](value)
             is_address = value is None or (type(value) is int and self._parts[index].field)
+            is_address = is_address or (type(value) is bytes and index in self.maps)
             if index in self.pointers and not is_address:
                 accesses.append(self._access(index, value))
             return value
@@ -184,7 +200,12 @@ class ArgumentChecker:
 
     def _access(self, index: int, value: Any) -> Access:
         pointer, writes = self.pointers[index], index in self._written
-        is_strided = isinstance(value, Strided)
+        is_strided, escapes = isinstance(value, (Strided, TensorMap)), index in self.escaping
+        if isinstance(value, TensorMap):
+            self._check_map(index, value)
+            pointer = Pointer(None, "in")
+            # A kernel can copy the map, and with it the array's address, through a pointer to it.
+            escapes |= index not in self.maps and may_store_addresses(self._entry)
         operand = checked_operand(_unwrapped(value), pointer, is_strided)
         if isinstance(operand, DeviceArray):
             if writes and region_of(operand).storage.is_read_only:
@@ -192,7 +213,7 @@ class ArgumentChecker:
                     "the kernel may write it, but it is an operator's input; pass a copy, or make "
                     "the parameter a pointer to const"
                 )
-            return Access(region_of(operand), writes, index in self.escaping)
+            return Access(region_of(operand), writes, escapes)
         if isinstance(operand, Exported):
             binding = adopt(operand, self._device).bind(writes)
             return Access(binding._replace(address=operand.address), writes)
@@ -201,6 +222,20 @@ class ArgumentChecker:
             span, first = host_span(operand, pointer)
             return Access(span, writes, first=first)
         return Access(operand, writes, alignment=alignment_of(pointer.pointee))
+
+    def _check_map(self, index: int, value: TensorMap) -> None:
+        pointee = self.pointers[index].pointee
+        if not (pointee is None or is_tensor_map(pointee)):
+            raise Misfit("expected an array, got a TensorMap; pass its .array")
+        if not self._takes_maps:
+            raise Misfit(self._device.lacks_hopper("tensor maps"))
+        is_in_memory = index not in self.maps
+        if is_in_memory and index in self._written and self._entry.effects.changes_maps:
+            raise Misfit(
+                "the kernel may change the map itself, and a TensorMap stays as it was made; pass "
+                "an array that holds its tobytes()"
+            )
+        value._check_array()
 
     def _refusal(self, position: int, problem: object) -> ArgumentError:
         signature = self._entry.signature
@@ -211,7 +246,7 @@ class ArgumentChecker:
 
 
 def parameter_converter(kind: Type, size: int) -> Converter:
-    if isinstance(kind, Struct) and kind.layout is not None:
+    if isinstance(kind, Struct) and (kind.layout is not None or is_tensor_map(kind)):
         from grkernel.runtime.launches.structs import StructConverter
 
         return StructConverter(kind)
@@ -219,8 +254,14 @@ def parameter_converter(kind: Type, size: int) -> Converter:
 
 
 def _unwrapped(value: Any) -> Any:
-    return value.array if isinstance(value, Strided) else value
+    return value.array if isinstance(value, (Strided, TensorMap)) else value
+
+
+def _wrapped_like(value: Any, array: Any) -> Any:
+    if isinstance(value, TensorMap):
+        return value._with_array(array)
+    return Strided(array) if isinstance(value, Strided) else array
 
 
 def _is_array(pointer: Any) -> bool:
-    return pointer is not None and type(pointer) is not int
+    return pointer is not None and type(pointer) not in (int, bytes)

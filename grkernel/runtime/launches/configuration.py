@@ -122,7 +122,7 @@ def configure(
             )
         if asked.cooperative:
             _check_residency(asked, kernel, device, function)
-    _check_cluster(asked, kernel, device, function.required_cluster if function else None)
+        _check_cluster(asked, kernel, device, function)
     return asked
 
 
@@ -135,21 +135,27 @@ def _check_residency(asked: Configuration, kernel: str, device: Device, function
         )
 
 
-def _check_cluster(
-    asked: Configuration, kernel: str, device: Device, required: Dim3 | None
-) -> None:
-    if asked.cluster is not None:
-        if not device.has_clusters:
-            raise UnsupportedError(
-                f"{kernel}: {device.name} has no thread block clusters; they need a GPU of "
-                "compute capability 9.0 or newer"
-            )
-        if required not in (None, asked.cluster):
+def _check_cluster(asked: Configuration, kernel: str, device: Device, function: Function) -> None:
+    required = function.required_cluster
+    if (cluster := asked.cluster or required) is None:
+        if function.needs_cluster:
             raise LaunchError(
-                f"{kernel}: the kernel was compiled for cluster {required}, got {asked.cluster}"
+                f"{kernel}: its __cluster_dims__() leaves the size of a cluster to the launch; "
+                "give one, as in kernel(grid, block, cluster=2)"
             )
-    cluster = asked.cluster or required
-    if cluster and any(map(operator.mod, asked.grid, cluster)):
+        return
+    if not function.is_on_hopper:
+        raise UnsupportedError(f"{kernel}: {device.lacks_hopper('thread block clusters')}")
+    if required not in (None, cluster):
+        raise LaunchError(
+            f"{kernel}: the kernel was compiled for cluster {required}, got {cluster}"
+        )
+    if math.prod(cluster) > function.max_cluster_blocks:
+        raise LaunchError(
+            f"{kernel}: cluster {cluster} has {math.prod(cluster)} blocks, and the GPU or the "
+            f"kernel's __launch_bounds__ allow {function.max_cluster_blocks}; use a smaller cluster"
+        )
+    if any(map(operator.mod, asked.grid, cluster)):
         raise LaunchError(
             f"{kernel}: grid {asked.grid} is no whole number of clusters of {cluster}; the grid "
             "counts blocks, so round it up"

@@ -194,7 +194,7 @@ def _bound_launcher(
     is_empty = 0 in configuration.grid
     host_kernel = None if is_empty else kernel.function.prepare(configuration)
     kind = _BoundLauncher
-    if fastpath.is_on() and not (is_empty or checker.escaping or current_capture()):
+    if fastpath.is_on() and not (is_empty or checker.escaping or checker.maps or current_capture()):
         kind = _fast_class(*_shape_of(kernel), False)
     return kind(ConfiguredKernel(definition, kernel, configuration, host_kernel), request, stream)
 

@@ -52,6 +52,8 @@ class LaunchOperation(Operation):
         if not will_hold:  # Only DeviceArrays' bindings do.
             note_written(self._checker.written_in(values))
         packed, bound = self._checker.pack(values, bindings)
+        if host_kernel and (behind_maps := bound[len(self._checker.pointers) :]):
+            host_kernel = kernel.function.reaching(host_kernel, behind_maps)
         aliases = self._checker.may_alias_any(values)
         return Launch(kernel.function, configuration, host_kernel, packed, bound, aliases, cache)
 

@@ -13,7 +13,7 @@ import numpy as np
 from grkernel.data.conversion import CTYPES_AGGREGATES, Misfit, checked_number, refuse_masked
 from grkernel.data.elements import DType, scalar_dtype
 from grkernel.nidl.cxx import FUNCTION_POINTER
-from grkernel.nidl.parts import Part
+from grkernel.nidl.parts import MapByValue, Part
 from grkernel.nidl.types import Pointer, Scalar, Struct, Type, Vector
 from grkernel.wording import describe
 
@@ -43,7 +43,7 @@ class StructValue(bytes):
 
 
 def format_of(kind: Type, size: int) -> str:
-    if isinstance(kind, Pointer):
+    if isinstance(kind, Pointer) and not isinstance(kind, MapByValue):
         return "Q"
     return _FORMATS.get(kind.dtype_name if isinstance(kind, Scalar) else "", f"{size}s")
 

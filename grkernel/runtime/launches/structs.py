@@ -26,10 +26,11 @@ from grkernel.data.struct_dtypes import (
     named_members,
     records_problem,
 )
-from grkernel.nidl.parts import is_wide_integer, pieces_of
+from grkernel.nidl.parts import is_tensor_map, is_wide_integer, pieces_of
 from grkernel.nidl.types import VTABLE_POINTER, DataMember, Pointer, Scalar, Struct, Type, Vector
 from grkernel.runtime.arrays.addresses import address_or_none
 from grkernel.runtime.launches.packing import StructValue, converter_for, format_of
+from grkernel.runtime.launches.tensor_map import TensorMap
 from grkernel.runtime.textures.arguments import Handle, HasHandle
 from grkernel.wording import count, describe
 
@@ -67,7 +68,9 @@ class StructConverter:
     def __init__(self, kind: Struct) -> None:
         self._size, self._write = kind.size or 0, _writer(kind)
         pieces = pieces_of(kind)
-        self._followed = {each.offset: at for at, each in enumerate(pieces) if each.name}
+        self._followed = {
+            each.offset: at for at, each in enumerate(pieces) if each.name or is_tensor_map(kind)
+        }
         formats = (format_of(each.type, each.nbytes) for each in pieces)
         self._cut = struct.Struct("<" + "".join(formats)).unpack
 
@@ -86,6 +89,8 @@ class StructConverter:
 def _writer(type_: Type, shape: tuple[int, ...] = ()) -> _Writer:
     if shape:
         return partial(_write_array, type_, shape, _writer(type_, shape[1:]))
+    if isinstance(type_, Struct) and is_tensor_map(type_):
+        return partial(_write_map, type_)
     if isinstance(type_, Struct):
         return _StructWriter(type_).write
     if isinstance(type_, Pointer):
@@ -116,6 +121,25 @@ def _write_pointer(value: Any, output: _Output, at: int) -> None:
     else:
         raise Misfit(
             f"in a union, expected None or an address such as a.pointer, got {describe(value)}"
+        )
+
+
+def _write_map(kind: Struct, value: Any, output: _Output, at: int) -> None:
+    """A map that was encoded elsewhere is plain data."""
+    size = kind.size or 0
+    if isinstance(value, TensorMap):
+        if at not in output.followed:
+            raise Misfit("in a union, expected the bytes of a map, as from its tobytes()")
+        output.held[at] = value
+    elif isinstance(value, bytes) and len(value) == size:
+        output.data[at : at + size] = value
+    elif isinstance(value, (np.void, *CTYPES_AGGREGATES)):
+        output.data[at : at + size] = converter_for(kind, size)(value)
+    elif kind.layout and isinstance(value, (Mapping, tuple, list)):
+        _StructWriter(kind).write(value, output, at)
+    else:
+        raise Misfit(
+            f"expected a grkernel.TensorMap(array, box), or {size} bytes, got {describe(value)}"
         )
 
 

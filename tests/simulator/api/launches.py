@@ -19,7 +19,7 @@ from tests.simulator.structures import LaunchConfig
 
 BUFFER_POINTER, BUFFER_SIZE = 1, 2  # keys of `extra`
 COOPERATIVE, CLUSTER_DIMENSION = 2, 4
-HINTS = (0, 1, 3, 5, 8, 9, 10, 14)  # attributes that cannot change a result
+HINTS = (0, 1, 3, 5, 6, 8, 9, 10, 14)  # attributes that cannot change a result
 
 
 class Launch(NamedTuple):
@@ -80,7 +80,7 @@ def check_cluster(function, grid, cluster):
     require(
         function.context.generation.has_clusters
         and function.required_cluster in (None, cluster)
-        and 1 <= math.prod(cluster) <= largest
+        and 1 <= math.prod(cluster) <= min(largest, function.max_cluster_rank)
         and not any(blocks % size for blocks, size in zip(grid, cluster, strict=True)),
         Status.INVALID_CLUSTER_SIZE,
     )
