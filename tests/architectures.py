@@ -32,3 +32,12 @@ def a_hopper():
         if device.name != "cpu" and device.properties.computeCapabilityMajor == 9:
             return device
     pytest.skip("needs a GPU of compute capability 9.0")
+
+
+HOPPER = "-arch=sm_90a"
+
+
+def require_hopper():
+    """For code that is built with `HOPPER`, which no newer GPU runs."""
+    if not can_run(90) or architecture() > 90:
+        pytest.skip(f"this needs sm_90a, and this is sm_{architecture()}")

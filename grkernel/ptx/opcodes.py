@@ -106,6 +106,8 @@ _ROWS = {
     "activemask": _WARP._replace(takes_mask=False),
     "mma": _MATRIX._replace(addresses="dropped"),
     "ldmatrix": _MATRIX._replace(indirect=True, addresses="dropped"),
+    "stmatrix": _MATRIX._replace(indirect=True, no_output=True, addresses="dropped"),
+    "wgmma": _MATRIX._replace(no_output=True, addresses="dropped"),  # but for `mma_async`
     "wmma": _MATRIX._replace(indirect=True),
     "movmatrix": _MATRIX,
     # Control flow and registers
@@ -129,6 +131,8 @@ _ROWS = {
     # Tests whether all the lanes of a mask have arrived.
     "warp": Traits(is_internal=True, is_collective=True, syncs_warp=True, varies=True),
     "matrix": Traits(is_internal=True, is_collective=True, varies=True),  # on registers alone
+    "warpgroup": Traits(is_internal=True),  # a step of `wgmma`, in a whole warp
+    "accumulator": Traits(is_internal=True, varies=True),  # uses the registers of `wgmma`
     "sanitizer": Traits(is_internal=True, varies=True),  # for the instruments of `check`
     "probe": Traits(is_internal=True),  # shows its inputs to an instrument
     "named": Traits(is_internal=True),  # arrives at a barrier for some threads, or tests it

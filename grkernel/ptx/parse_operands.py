@@ -17,6 +17,8 @@ _SPECIAL_VECTORS = ("%tid", "%ntid", "%ctaid", "%nctaid")
 # No graph is launched from the device, and the special vectors have three elements in use.
 _ALWAYS_ZERO = ("%current_graph_exec", *(f"{name}.w" for name in _SPECIAL_VECTORS))
 
+_WITH_OUTPUT = frozenset(["red", "mma_async"])  # forms of opcodes that otherwise have none
+
 _AnyOperand = TypeVar("_AnyOperand", bound=Operand)
 
 
@@ -88,7 +90,7 @@ class OperandParser:
         inputs: list[Operand] = []
         offsets = [0, 0]
         keeps_offset = blank.traits.is_access or blank.traits.takes_offset
-        writes = not blank.traits.no_output or "red" in blank.modifiers
+        writes = not blank.traits.no_output or not _WITH_OUTPUT.isdisjoint(blank.modifiers)
         if writes and tokens.current not in ("[", ";"):
             outputs = self.parse_outputs(blank)
         while tokens.current != ";":

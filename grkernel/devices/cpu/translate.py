@@ -23,6 +23,7 @@ from grkernel.devices.cpu.passes.find_provenance import Pointers, find_provenanc
 from grkernel.devices.cpu.passes.find_warp_waits import WarpWaits, find_warp_waits
 from grkernel.devices.cpu.passes.fold_ranges import fold_ranges
 from grkernel.devices.cpu.passes.graph import Routines
+from grkernel.devices.cpu.passes.house_accumulators import house_accumulators
 from grkernel.devices.cpu.passes.inline_calls import inline_calls
 from grkernel.devices.cpu.passes.link_subroutines import link_subroutines
 from grkernel.devices.cpu.passes.lower_matrices import lower_matrices
@@ -60,7 +61,9 @@ def translate(
     after("inline_calls", routines)
     routines = {function: promote_parameters(kernel, code) for function, code in routines.items()}
     after("promote_parameters", routines)
-    routines = {function: lower_matrices(code) for function, code in routines.items()}
+    routines = house_accumulators(routines)
+    after("house_accumulators", routines)
+    routines = {each: lower_matrices(code, bool(instruments)) for each, code in routines.items()}
     after("lower_matrices", routines)
     if not instruments:
         routines[kernel] = fold_ranges(routines[kernel], variant)

@@ -3,82 +3,37 @@
 import re
 from fractions import Fraction
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import grkernel as cu
-from tests.architectures import architecture, require_architecture
+from tests.architectures import HOPPER, architecture, require_architecture, require_hopper
+from tests.behaviour.execution.fragments import (
+    LANE,
+    G,
+    T,
+    a_fragment,
+    b_fragment,
+    c_fragment,
+    random_matrix,
+    registers,
+    sparse_metadata,
+    sparsified,
+)
 
 pytestmark = pytest.mark.not_simulated
 
-FLOATS = {"f16": "f2", "bf16": ml_dtypes.bfloat16, "tf32": "f4", "f32": "f4", "f64": "f8"}
+ON_HOPPER = re.compile(r"e4m3|e5m2|m16n8k.*f64")
 ON_TURING = re.compile(r"^mma\.sync.*(m8n8k(16|32|128)|m(8n8k4|16n8k8).*\.f16\.f16)")
-LANE = np.arange(32)[:, None]
-G, T = LANE >> 2, LANE % 4  # the ISA's groupID and threadID_in_group
-
-# Row and column of element i, by the rows and columns of the matrix and the bits of an element.
-A_PLACES = {
-    (8, 4, 64): lambda i: (G, T + i),
-    (8, 16, 8): lambda i: (G, T * 4 + i),
-    (8, 32, 4): lambda i: (G, T * 8 + i),
-    (8, 128, 1): lambda i: (G, T * 32 + i),
-    (16, 4, 32): lambda i: (G + 8 * i, T),
-    (16, 8, 32): lambda i: (G + 8 * (i & 1), T + 4 * (i >= 2)),
-    (16, 8, 16): lambda i: (G + 8 * (i >= 2), T * 2 + (i & 1)),
-    (16, 16, 16): lambda i: (G + 4 * (i & 2), T * 2 + (i & 1) + 8 * (i >= 4)),
-    (16, 16, 8): lambda i: (G + 8 * (i >= 4), T * 4 + (i & 3)),
-    (16, 32, 8): lambda i: (G + 2 * (i & 4), T * 4 + (i & 3) + 16 * (i >= 8)),
-    (16, 32, 4): lambda i: (G + 8 * (i >= 8), T * 8 + (i & 7)),
-    (16, 64, 4): lambda i: (G + (i & 8), T * 8 + (i & 7) + 32 * (i >= 16)),
-    (16, 128, 1): lambda i: (G + 8 * (i >= 32), T * 32 + (i & 31)),
-    (16, 256, 1): lambda i: (G + (i & 32) // 4, T * 32 + (i & 31) + 128 * (i >= 64)),
-}
-B_ROWS = {
-    64: lambda i: T + i,
-    32: lambda i: T + 4 * i,
-    16: lambda i: T * 2 + (i & 1) + 8 * (i // 2),
-    8: lambda i: T * 4 + (i & 3) + 16 * (i // 4),
-    4: lambda i: T * 8 + (i & 7) + 32 * (i // 8),
-    1: lambda i: T * 32 + (i & 31) + 128 * (i // 32),
-}
-
-
-def bits_of(type):
-    return int(re.search(r"\d+", type)[0])
-
-
-def registers(elements, type):
-    """A row of elements for each lane, packed from the low bits up."""
-    if type in FLOATS:
-        return np.ascontiguousarray(elements, FLOATS[type]).view("u8" if type == "f64" else "u4")
-    bits = bits_of(type)
-    fields = elements.reshape(32, -1, 32 // bits) % 2**bits
-    return (fields << np.arange(0, 32, bits)).sum(-1).astype("u4")
-
-
-def a_fragment(a, type):
-    return registers(a[A_PLACES[*a.shape, bits_of(type)](np.arange(a.size // 32))], type)
-
-
-def b_fragment(b, type):
-    return registers(b[B_ROWS[bits_of(type)](np.arange(b.size // 32)), G], type)
-
-
-def c_fragment(c, type):
-    i = np.arange(c.size // 32)
-    return registers(c[G + 8 * (i >= 2), T * 2 + (i & 1)], type)
-
-
-def random_matrix(rng, type, *shape):
-    if type in FLOATS or type == "s32":
-        return rng.integers(-7, 8, shape)
-    return rng.integers(0, 2 ** bits_of(type), shape) - (type[0] == "s") * 2 ** (bits_of(type) - 1)
 
 
 def execute(instruction, outputs, *operands, tail=""):
     """Run one instruction. An operand has a row of registers for each lane; 1-D has no braces."""
-    if not ON_TURING.search(instruction):
+    target = min(architecture(), 80)
+    if ON_HOPPER.search(instruction):
+        require_hopper()
+        target = 90
+    elif not ON_TURING.search(instruction):
         require_architecture(80, "this form of mma")
     data = np.column_stack(operands)
     bits, names = data.itemsize * 8, iter(range(outputs + data.shape[1]))
@@ -91,8 +46,8 @@ def execute(instruction, outputs, *operands, tail=""):
     loads = (f"ld.global.b{bits} r{outputs + n}, [p + {n * step}];" for n in range(data.shape[1]))
     stores = (f"st.global.b{bits} [p + {n * step}], r{n};" for n in range(outputs))
     ptx = f"""
-    .version 8.5
-    .target sm_{min(architecture(), 80)}
+    .version {8.7 if target == 90 else 8.5}
+    .target sm_{target}
     .address_size 64
     .visible .entry k(.param .u64 data) {{
       .reg .b{bits} r<32>; .reg .b64 p; .reg .b32 lane;
@@ -125,6 +80,8 @@ def mnemonic(form, prefix="mma", options=""):
         *(f"m16n8k{k}.f32.bf16.bf16.f32" for k in (8, 16)),
         *(f"m16n8k{k}.f32.tf32.tf32.f32" for k in (4, 8)),
         "m8n8k4.f64.f64.f64.f64",
+        *(f"m16n8k{k}.f64.f64.f64.f64" for k in (4, 8, 16)),
+        *("m16n8k32.f32.e4m3.e5m2.f32", "m16n8k16.f16.e5m2.e4m3.f16"),
         *("m8n8k16.s32.s8.u8.s32", "m16n8k16.s32.u8.s8.s32", "m16n8k32.s32.u8.u8.s32"),
         *("m8n8k32.s32.s4.u4.s32", "m16n8k32.s32.u4.s4.s32", "m16n8k64.s32.s4.s4.s32"),
         "m8n8k128.s32.b1.b1.s32.xor.popc",
@@ -168,14 +125,6 @@ def test_four_products_in_quad_pairs(form):
     np.testing.assert_array_equal(result, expected)
 
 
-def metadata_words(nibbles, bits):
-    """Metadata for each lane that gives any, reordered as CUTLASS does it on the host."""
-    per_item = 4 if bits >= 16 else 8
-    items = (nibbles.reshape(16, -1, per_item) << np.arange(0, 4 * per_item, 4)).sum(-1)
-    by_group = np.ascontiguousarray(items.reshape(2, 8, -1).transpose(1, 2, 0), f"u{per_item // 2}")
-    return by_group.reshape(8, -1).view("u4")
-
-
 @pytest.mark.parametrize(
     ("form", "selector"),
     [
@@ -185,30 +134,21 @@ def metadata_words(nibbles, bits):
         ("m16n8k16.f32.tf32.tf32.f32", 0),
         ("m16n8k32.s32.s8.u8.s32", 1),
         ("m16n8k64.s32.s8.s8.s32", 0),
+        ("m16n8k64.f32.e5m2.e4m3.f32", 0),
         ("m16n8k64.s32.u4.s4.s32", 1),
         ("m16n8k128.s32.s4.s4.s32", 0),
     ],
 )
 def test_sparse_product(form, selector):
     m, n, k, d_type, a_type, b_type, c_type = decode(form)
-    rng, bits = np.random.default_rng(2), bits_of(a_type)
+    rng = np.random.default_rng(2)
     kept, b = random_matrix(rng, a_type, m, k // 2), random_matrix(rng, b_type, k, n)
     c = random_matrix(rng, c_type, m, n)
-    if a_type == "tf32":
-        present = rng.permuted(np.tile([True, False], (m, k // 2, 1)), axis=-1)
-        nibbles = np.where(present[..., 0], 0b0100, 0b1110)
-    else:
-        unit = 2 if bits == 4 else 1
-        present = rng.permuted(np.tile([True, True, False, False], (m, k // 4 // unit, 1)), axis=-1)
-        nibbles = present.nonzero()[2].reshape(m, -1, 2) @ [1, 4]
-        present = present.repeat(unit, axis=-1)
-    a = np.zeros((m, k), int)
-    a[present.reshape(m, k)] = kept.ravel()
-    words, metadata = metadata_words(nibbles, bits), rng.integers(0, 2**32, (8, 4), "u4")
-    metadata.reshape(8, -1, words.shape[1])[:, selector] = words
+    a, nibbles = sparsified(rng, kept, a_type)
+    metadata = sparse_metadata(rng, nibbles, a_type, selector)
     operands = a_fragment(kept, a_type), b_fragment(b, b_type), c_fragment(c, c_type)
     instruction = mnemonic(form, "mma.sp::ordered_metadata" if selector else "mma.sp")
-    result = execute(instruction, 4, *operands, metadata.ravel(), tail=f", {selector}")
+    result = execute(instruction, 4, *operands, metadata, tail=f", {selector}")
     np.testing.assert_array_equal(result, c_fragment(a @ b + c, d_type))
 
 
@@ -268,6 +208,31 @@ def test_ldmatrix(build, count, transposed):
     np.testing.assert_array_equal(out.T, expected.reshape(count, 64).view("u4"))
 
 
+@pytest.mark.parametrize(("count", "transposed"), [(1, True), (2, False), (4, True)])
+def test_stmatrix(count, transposed):
+    require_hopper()
+    numbers = ", ".join(f"%{n + 1}" for n in range(count))
+    inputs = ", ".join(f'"r"(in[{n} * 32 + threadIdx.x])' for n in range(count))
+    source = f"""
+    __global__ void f(const unsigned* in, const int* rows, short* out) {{
+      __shared__ __align__(16) short tile[41][8];
+      for (int i = threadIdx.x; i < 41 * 8; i += 32) tile[i / 8][i % 8] = -1;
+      __syncwarp();
+      unsigned row = __cvta_generic_to_shared(tile) + 16 * rows[threadIdx.x];
+      asm volatile("stmatrix.sync.aligned.m8n8.x{count}{".trans" * transposed}.shared.b16"
+                   " [%0 + 16], {{{numbers}}};" :: "r"(row), {inputs} : "memory");
+      __syncwarp();
+      for (int i = threadIdx.x; i < 41 * 8; i += 32) out[i] = tile[i / 8][i % 8];
+    }}"""
+    matrices = np.arange(count * 64, dtype=np.int16).reshape(count, 8, 8)
+    rows = np.random.default_rng(4).permutation(40)[:32].astype(np.int32)
+    rows[8 * count :] = 10**6
+    out, expected = np.zeros((41, 8), np.int16), np.full((41, 8), -1)
+    expected[rows[: 8 * count] + 1] = np.vstack([m.T if transposed else m for m in matrices])
+    cu.buildkernel(source, options=HOPPER)(1, 32)(matrices.view("u4"), rows, out)
+    np.testing.assert_array_equal(out, expected)
+
+
 def test_movmatrix_under_a_guard():
     kernel = cu.buildkernel("""
     __global__ void f(unsigned* pairs) {
@@ -296,17 +261,30 @@ def test_lanes_that_spin_are_waited_for():
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("form", ["m16n8k4.f64.f64.f64.f64", "m16n8k32.f32.e4m3.e4m3.f32"])
-def test_forms_of_newer_targets_are_refused(form):
-    operand = np.zeros((32, 4), "u4")
-    with pytest.raises(cu.CompileError, match=r"does not assemble for sm_80: .*mma"):
-        execute(mnemonic(form), 4, operand, operand, operand)
-
-
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     "instruction", ["matrix.b32", mnemonic("m16n8k8.f32.f16.f16.f32"), "movmatrix.m8n8.trans.b16"]
 )
 def test_malformed_instructions_are_refused(instruction):
     with pytest.raises(cu.CompileError, match=f"does not assemble.*'{instruction.split('.')[0]}'"):
         execute(instruction, 2, np.zeros((32, 2), "u4"))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("target", "instruction", "operands"),
+    [
+        (
+            120,
+            mnemonic("m16n8k32.kind::f8f6f4.f32.e4m3.e5m2.f32"),
+            "{a,a,a,a},{a,a,a,a},{a,a},{a,a,a,a}",
+        ),
+        (120, "ldmatrix.sync.aligned.m16n16.x1.trans.shared.b8", "{a,b}, [a]"),
+        (120, "stmatrix.sync.aligned.m16n8.x1.trans.shared.b8", "[a], {a}"),
+        (100, "tcgen05.fence::before_thread_sync", ""),
+    ],
+)
+def test_forms_of_newer_targets_are_refused(target, instruction, operands):
+    body = f".reg .b32 a, b; mov.b32 a, %tid.x; {instruction} {operands};"
+    ptx = f".version 8.7\n.target sm_{target}a\n.address_size 64\n.entry k() {{ {body} }}"
+    with pytest.raises(cu.UnsupportedError, match=re.escape(instruction)):
+        cu.bindkernel(ptx.encode(), "k()")(1, 32)()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from grkernel.devices.cpu.codegen.builder import BOOL, U64, Cell, Type
+from grkernel.devices.cpu.codegen.builder import BOOL, U32, U64, Cell, Type, Value
 from grkernel.devices.cpu.codegen.context import EmitContext
 from grkernel.devices.cpu.layout import round_up
 from grkernel.devices.cpu.passes.find_saves import find_counters, find_homes, find_saves, live_at
@@ -15,6 +15,7 @@ from grkernel.ptx.operands import Register
 # Offsets of 32-bit words: where to resume, and the two masks of `warp.emit_meeting`.
 POINT, ARRIVED, RELEASED = 0, 4, 8
 _MASKS = 16
+START, ENDED = 0, -1  # where a group resumes, if not at the index of a yield point
 
 
 class GroupFrame:
@@ -62,6 +63,14 @@ class GroupFrame:
         for cell, offset in self._offsets.items():
             if cell in self._homes:
                 cell.pointer = self.context.frame.at(offset)
+
+    def has_ended_or_is_at_barrier(self, frame: Value) -> Value:
+        """Of another group. It then cannot move while this one spins."""
+        point = self.context.builder.load(frame.at(POINT), U32)
+        found = point.eq(ENDED)
+        for barrier in self.yield_points:
+            found = found | point.eq(barrier.index) if barrier.yield_kind == "barrier" else found
+        return found
 
     def clear(self) -> None:
         """Zero all that lives here. A store for each would take LLVM quadratic time."""

@@ -13,6 +13,7 @@ from grkernel.devices.cpu.codegen.context import EmitContext
 from grkernel.devices.cpu.codegen.dispatch import Dispatch, MaskDispatch, PcDispatch
 from grkernel.devices.cpu.codegen.frame import GroupFrame
 from grkernel.devices.cpu.codegen.matrix import Slots, emit_matrix_operation
+from grkernel.devices.cpu.codegen.matrix_warpgroups import Warpgroups
 from grkernel.devices.cpu.codegen.runs import Run, Runs
 from grkernel.devices.cpu.codegen.schedule import HEADER, Schedule
 from grkernel.devices.cpu.codegen.textures import emit_texture_operation
@@ -28,6 +29,7 @@ from grkernel.ptx.operands import PtxFunction, Register
 from grkernel.ptx.syntax import Instruction
 
 _WITHOUT_EFFECT = ("undefined", "nanosleep", "sanitizer", "probe")  # hooks emit the last two
+_OF_WGMMA = ("warpgroup", "accumulator")
 _LARGE = 1500  # instructions of compact code
 
 
@@ -73,7 +75,9 @@ class _Emitter:
             frame = GroupFrame(context, home_of=[dispatch.positions, *self.loop_states.values()])
         else:
             self.dispatch, frame = MaskDispatch(context), GroupFrame(context)
-        self.schedule = Schedule(context, frame, hooks)
+        has_wgmma = any(op.opcode in _OF_WGMMA for op in self.frontiers.instructions())
+        self.warpgroups = Warpgroups(context, frame) if has_wgmma else None
+        self.schedule = Schedule(context, frame, [*hooks, *filter(None, [self.warpgroups])])
         self.waits = any(each.yield_kind == "spin" for each in frame.yield_points)
         self.checks, self.runs, self.slots = Checks(context), Runs(context), Slots(context)
         wants_speed = not self.hooks and isinstance(self.dispatch, MaskDispatch)
@@ -227,6 +231,8 @@ class _Emitter:
             context.registers.write(op.outputs[0], lanes.lane(context.first_active()))
         elif opcode == "matrix":
             emit_matrix_operation(self.slots, op)
+        elif self.warpgroups and opcode in _OF_WGMMA:
+            self.warpgroups.emit(op)
         elif traits.is_texture:
             emit_texture_operation(context, self.hooks, op)
         elif opcode == "host":

@@ -111,9 +111,12 @@ def _rearrange(before: Fragment, after: Fragment, registers: list[Value]) -> lis
 def _selections(before: Fragment, after: Fragment) -> tuple[int, list[list[int]]]:
     """The widest unit that moves whole, in bits, and the units that make up each new register."""
     holders, packed = before.holders(), len(before.places) // before.registers
+    # Lanes that have no row of a `stmatrix` get any.
+    lines = 1 + max(line for line, _ in holders)
     selections = []
     for first in range(0, len(after.places), packed):
-        sources = (holders[after.places[first + i][lane]] for lane in LANES for i in range(packed))
+        places = (after.places[first + i][lane] for lane in LANES for i in range(packed))
+        sources = (holders[line % lines, step] for line, step in places)
         selections.append(
             [(i // packed * WARP_SIZE + lane) * packed + i % packed for i, lane in sources]
         )

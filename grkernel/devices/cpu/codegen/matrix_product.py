@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from grkernel.devices.cpu.codegen.builder import F32, F64, S32, Value, concatenate, select
 from grkernel.devices.cpu.groups import WARP_SIZE
+from grkernel.devices.cpu.instructions import fp8
 from grkernel.devices.cpu.instructions.half import from_single, pack, to_single
 from grkernel.devices.cpu.instructions.rounding import in_mode
 from grkernel.devices.cpu.instructions.table import ROUNDING
@@ -45,13 +46,15 @@ class Elements:
             register, shift = divmod(
                 number * ELEMENT_BITS[self._type], self._registers[0].type.bits
             )
-            self._unpacked[number] = _unpack(self._registers[register], shift, self._type)
+            self._unpacked[number] = unpack(self._registers[register], shift, self._type)
         return self._unpacked[number]
 
 
-def _unpack(register: Value, shift: int, type: str) -> Value:
+def unpack(register: Value, shift: int, type: str) -> Value:
     if type in ("f16", "bf16"):
         return to_single(register >> shift, type)
+    if type in ("e4m3", "e5m2"):
+        return fp8.to_single(register >> shift, type)
     if type in ("tf32", "f32", "f64"):
         kept = register & _TF32_BITS if type == "tf32" else register
         return kept.view(F64 if type == "f64" else F32)
@@ -60,6 +63,27 @@ def _unpack(register: Value, shift: int, type: str) -> Value:
     spare = 32 - ELEMENT_BITS[type]
     on_top = register << spare - shift
     return ((on_top.signed if type[0] == "s" else on_top) >> spare).signed.to(F32)
+
+
+def add_integers(addend: Value, total: Value, saturates: bool) -> Value:
+    return addend.apply("sadd.sat", total.to(S32)) if saturates else addend + total.to(S32)
+
+
+def _stored_in_chunk(bits: int) -> int:
+    return {4: 4, 32: 1}.get(bits, 2)
+
+
+def metadata_place(bits: int, step: int, lower: int) -> tuple[int, int]:
+    """The lane of those that give metadata, and the bit, for a stored element of a sparse A.
+
+    `lower` is 1 for the last 8 of its 16 rows.
+    """
+    chunk, position = divmod(step, stored := _stored_in_chunk(bits))
+    if bits >= 16:
+        lane, nibble = chunk // 4, 4 * lower + chunk % 4
+    else:
+        lane, nibble = chunk // 8 * 2 + lower, chunk % 8
+    return lane, 4 * nibble + 2 * (position // max(stored // 2, 1))
 
 
 def metadata_lanes(product: Product) -> int:
@@ -76,20 +100,17 @@ class _SparseSteps:
 
     def __init__(self, product: Product, metadata: Value, selector: int) -> None:
         self._bits = ELEMENT_BITS[product.a.type]
-        self._stored = {4: 4, 32: 1}.get(self._bits, 2)  # elements of a chunk
+        self._stored = _stored_in_chunk(self._bits)
         self._metadata = metadata
         self._first_lane = selector * metadata_lanes(product)
 
     def factor(self, b: Elements, rows: list[int], columns: list[int], step: int) -> Value:
         chunk, position = divmod(step, self._stored)
         unit = max(self._stored // 2, 1)
-        lower = rows[0] // 8  # all lanes work on the same half of the rows
-        if self._bits >= 16:
-            lane, nibble = chunk // 4, 4 * lower + chunk % 4
-        else:
-            lane, nibble = chunk // 8 * 2 + lower, chunk % 8
+        # All lanes work on the same half of the rows.
+        lane, shift = metadata_place(self._bits, step, rows[0] // 8)
         words = self._metadata.shuffle([row % 8 * 4 + self._first_lane + lane for row in rows])
-        index = words >> 4 * nibble + 2 * (position // unit)
+        index = words >> shift
         first = 2 * self._stored * chunk + position % unit
         steps = range(first, first + 2 * self._stored, unit)
         choices = [b.at((column, k) for column in columns) for k in steps]
@@ -125,11 +146,8 @@ def multiply(
                 right = b.at((column, step) for column in columns)
             sums[element] = _accumulate(op, left, right, sums[element])
     if is_integer:
-        addition = "sadd.sat" if "satfinite" in op.modifiers else None
-        sums = [
-            addend.apply(addition, total.to(S32)) if addition else addend + total.to(S32)
-            for addend, total in zip(addends, sums, strict=True)
-        ]
+        saturates = "satfinite" in op.modifiers
+        sums = [add_integers(*pair, saturates) for pair in zip(addends, sums, strict=True)]
     if product.d.type == "f16":
         halves = [from_single(total, "f16") for total in sums]
         return list(map(pack, halves[::2], halves[1::2]))

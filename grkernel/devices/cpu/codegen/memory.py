@@ -22,7 +22,7 @@ from grkernel.ptx.operands import Variable
 from grkernel.ptx.syntax import Instruction
 
 _HINTS = frozenset(["ca", "cs", "lu", "wb", "wt", "nc", "weak", "v2", "v4", "v8"])
-_MODIFIERS = STATE_SPACES | ORDERED | SCOPES | _HINTS | {"indivisible"}
+_MODIFIERS = STATE_SPACES | ORDERED | SCOPES | _HINTS | {"indivisible", "async_proxy"}
 _MOST_ELEMENTS_APART = 4  # further apart, a gather beats loading everything in between
 
 _Emit = Callable[..., list[Value]]  # takes an access and what it stores, and gives what it loads

@@ -12,14 +12,13 @@ from contextlib import contextmanager
 from grkernel.devices.cpu.codegen.barriers import Barriers
 from grkernel.devices.cpu.codegen.builder import BOOL, S64, U32, U64, Cell, Value, select
 from grkernel.devices.cpu.codegen.context import EmitContext
-from grkernel.devices.cpu.codegen.frame import ARRIVED, POINT, GroupFrame
+from grkernel.devices.cpu.codegen.frame import ARRIVED, ENDED, POINT, START, GroupFrame
 from grkernel.devices.cpu.instruments.interface import Hooks
 from grkernel.devices.cpu.passes.graph import BasicBlock
 from grkernel.devices.cpu.workspace import PATIENCE
 
 HEADER = "define void @kernel(ptr %workspace, i64 %first_block, i64 %end_block) nounwind"
 
-_START, _ENDED = 0, -1  # where a group resumes, if not at the index of a yield point
 _STOPS = {"barrier": 1, "spin": 2, "pause": 4}
 
 
@@ -60,7 +59,7 @@ class Schedule:
             start_group(lanes)
             builder.start("group_ended")
             if self.frame.yield_points:
-                self._set_point(_ENDED)
+                self._set_point(ENDED)
         builder.store(spaces.field("budget"), self._budget.get())
         builder.statement("ret void")
 
@@ -124,7 +123,7 @@ class Schedule:
             return
         with builder.counting(self.context.groups.total) as group:
             frame = self._frames.at(group * self.frame.size)
-            builder.store(frame.at(POINT), builder.constant(U32, _START))
+            builder.store(frame.at(POINT), builder.constant(U32, START))
             builder.store(frame.at(ARRIVED), builder.constant(U64, 0))  # and RELEASED
         builder.store(spaces.field("patience"), builder.constant(U64, PATIENCE))
         self._barrier_open.set(0)
@@ -178,6 +177,6 @@ class Schedule:
             return
         point = self.builder.load(self.context.frame.at(POINT), U32)
         cases = [f"i32 {at.index}, label %resume{at.index}" for at in self.frame.yield_points]
-        cases.append(f"i32 {_START}, label %group_starts")
+        cases.append(f"i32 {START}, label %group_starts")
         self.builder.statement(f"switch {point}, label %next_group [{' '.join(cases)}]")
         self.builder.start("group_starts")

@@ -116,6 +116,7 @@ def _frontiers_are_solved(frontiers: Frontiers) -> Iterator[str]:
 PROMISES: dict[str, list[Callable[[Any], Iterator[str]]]] = {
     "inline_calls": [_targets_resolve, _none_left("a return", lambda op: op.opcode == "ret")],
     "promote_parameters": [_only_kernel_parameters],
+    "house_accumulators": [_targets_resolve],
     "lower_matrices": [_none_left("a matrix instruction", lambda op: op.traits.is_matrix)],
     "fold_ranges": [],
     "expand_instructions": [

@@ -27,8 +27,8 @@ def _from_single(op: Instruction, value: Value) -> Value:
     return select(value.is_nan(), _NAN, value.unsigned >> 24 & 0x80 | code).to(U16)
 
 
-def _to_single(byte: Value, type: str) -> Value:
-    if type == "e5m2x2":  # the upper byte of a half
+def to_single(byte: Value, type: str) -> Value:
+    if type.startswith("e5m2"):  # the upper byte of a half
         return half.to_single(byte << 8, "f16")
     scaled_down = half.to_single((byte & 0x80) << 8 | (byte & 0x7F) << 7, "f16")
     return select((byte & 0x7F).eq(_NAN), nan, scaled_down * 256)
@@ -47,5 +47,5 @@ def halves_to_bytes(op: Instruction, pair: Value) -> Value:
 
 @row("cvt", f"f16x2 / {_PAIRS}", "S", "rn relu")
 def bytes_to_halves(op: Instruction, pair: Value) -> Value:
-    singles = (_to_single(byte, op.types[1]) for byte in (pair, pair >> 8))
+    singles = (to_single(byte, op.types[1]) for byte in (pair, pair >> 8))
     return half.pack(*(half.finish(op, value, "f16") for value in singles))

@@ -1,1 +1,1 @@
-"""The warp matrix instructions: their forms, and which lane holds which element."""
+"""The matrix instructions: their forms, and which lane holds which element."""

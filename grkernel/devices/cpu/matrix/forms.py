@@ -1,4 +1,4 @@
-"""The shapes and types of compute_80's matrix instructions. Any other form is refused."""
+"""The shapes and types of the matrix instructions up to sm_90. Any other form is refused."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ _TABLE = [
     ("f16", "f16 f32", _WMMA_SHAPES, "m8n8k4 m16n8k8 m16n8k16", "m16n8k16 m16n8k32"),
     ("bf16", "f32", _WMMA_SHAPES, "m16n8k8 m16n8k16", "m16n8k16 m16n8k32"),
     ("tf32", "f32", "m16n16k8", "m16n8k4 m16n8k8", "m16n8k8 m16n8k16"),
-    ("f64", "f64", "m8n8k4", "m8n8k4", ""),
+    ("f64", "f64", "m8n8k4", "m8n8k4 m16n8k4 m16n8k8 m16n8k16", ""),
+    ("e4m3 e5m2", "f16 f32", "", "m16n8k16 m16n8k32", "m16n8k64"),
     ("s8 u8", "s32", _WMMA_SHAPES, "m8n8k16 m16n8k16 m16n8k32", "m16n8k32 m16n8k64"),
     ("s4 u4", "s32", "m8n8k32", "m8n8k32 m16n8k32 m16n8k64", "m16n8k64 m16n8k128"),
     ("b1", "s32", "m8n8k128", "m8n8k128 m16n8k128 m16n8k256", ""),
@@ -48,7 +49,7 @@ class Transfer(NamedTuple):
     length: int  # of the matrix's rows or columns, whichever are contiguous
 
 
-class _Words:
+class Words:
     """An instruction's modifiers, which must all be taken."""
 
     def __init__(self, op: Instruction) -> None:
@@ -65,6 +66,14 @@ class _Words:
         self.op.require(len(taken) == 1)
         return taken[0]
 
+    def types(self) -> list[str]:
+        """The parser leaves those that only matrices have among the modifiers."""
+        return [
+            *self.op.types[:1],
+            *self.take("s4", "u4", "b1", "e4m3", "e5m2"),
+            *self.op.types[1:],
+        ]
+
     def shape(self) -> tuple[str, int, int, int]:
         name = self.one(*(word for word in self.left if re.fullmatch(r"(?:[mnk]\d{1,3}){3}", word)))
         m, n, k = map(int, re.findall(r"\d+", name))
@@ -72,9 +81,8 @@ class _Words:
 
 
 def product_of(op: Instruction) -> Product:
-    words, is_wmma = _Words(op), op.opcode == "wmma"
-    # The parser knows no types narrower than a byte, and leaves them among the modifiers.
-    types = [*op.types[:1], *words.take("s4", "u4", "b1"), *op.types[1:]]
+    words, is_wmma = Words(op), op.opcode == "wmma"
+    types = words.types()
     if is_wmma and len(types) == 2:
         types[1:1] = ["f16", "f16"]
     layouts = words.take("row", "col")
@@ -105,10 +113,10 @@ def product_of(op: Instruction) -> Product:
 
 
 def transfer_of(op: Instruction) -> Transfer:
-    words = _Words(op)
+    words = Words(op)
     matrix = words.one("a", "b", "c") if words.one("load", "store") == "load" else words.one("d")
     by_lines = words.one("row", "col") == ("col" if matrix == "b" else "row")
-    types = [*op.types, *words.take("s4", "u4", "b1")]
+    types = words.types()
     shape, m, n, k = words.shape()
     words.take("global", "shared")
     op.require(len(types) == 1 and not words.left)
@@ -131,7 +139,7 @@ def rearrangement_of(op: Instruction) -> tuple[Fragment, Fragment]:
     if op.opcode == "wmma":
         fragment, stored, _, _ = transfer_of(op)
         return (stored, fragment) if "load" in op.modifiers else (fragment, stored)
-    words = _Words(op)
+    words = Words(op)
     words.one("m8n8")
     if op.opcode == "movmatrix":
         words.one("trans")
@@ -142,7 +150,7 @@ def rearrangement_of(op: Instruction) -> tuple[Fragment, Fragment]:
         after = fragments.square_matrices(count, bool(words.take("trans")))
         words.take("shared")
     op.require(op.types == ("b16",) and not words.left)
-    return before, after
+    return (after, before) if op.opcode == "stmatrix" else (before, after)
 
 
 def is_product(op: Instruction) -> bool:

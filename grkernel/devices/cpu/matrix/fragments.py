@@ -15,7 +15,7 @@ from typing import NamedTuple
 from grkernel.devices.cpu.groups import WARP_SIZE
 
 ELEMENT_BITS = {
-    **{"b1": 1, "s4": 4, "u4": 4, "s8": 8, "u8": 8},
+    **{"b1": 1, "s4": 4, "u4": 4, "s8": 8, "u8": 8, "e4m3": 8, "e5m2": 8},
     **{"b16": 16, "f16": 16, "bf16": 16, "tf32": 32, "f32": 32, "s32": 32, "f64": 64},
 }
 LANES = range(WARP_SIZE)
@@ -88,7 +88,7 @@ def in_memory_order(type: str, lines: int, steps: int, by_lines: bool, run: int)
 
 @cache
 def square_matrices(count: int, transposed: bool) -> Fragment:
-    """The 8 by 8 matrices of `ldmatrix` and `movmatrix`, one below the other."""
+    """The 8 by 8 matrices of `ldmatrix` and its kin, one below the other."""
 
     def place(lane: int, element: int) -> Place:
         row, column = lane // 4, lane % 4 * 2 + element % 2

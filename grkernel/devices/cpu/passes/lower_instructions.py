@@ -54,7 +54,7 @@ done:
 
 def lower_instruction(op: Instruction) -> list[Statement] | None:
     """What an unguarded instruction becomes; None if it stays as it is."""
-    if op.traits.is_hint or op.mnemonic in ("fence.proxy.alias", "membar.proxy.alias"):
+    if op.traits.is_hint or op.modifiers[:2] in (("proxy", "alias"), ("proxy", "async")):
         return []
     if op.opcode == "mov" and op.vector_length > 1:
         return _lower_vector_move(op)

@@ -3,6 +3,9 @@
 What is left of `wmma.load.a...` is `matrix.wmma.load.a...`, which only moves elements between
 lanes; likewise for the others. The warp meets around each access to memory, since one lane then
 reads or writes on behalf of another. `matrix.whole` faults unless all 32 lanes are there.
+
+`wgmma` becomes `warpgroup`, which reads shared memory by itself. For instruments, a loop of plain
+loads with the modifier `async_proxy` reads the same bytes again.
 """
 
 from __future__ import annotations
@@ -12,12 +15,35 @@ from collections.abc import Iterator, Sequence
 from grkernel.devices.cpu.groups import WARP_SIZE
 from grkernel.devices.cpu.matrix import forms
 from grkernel.devices.cpu.matrix.fragments import ELEMENT_BITS, Fragment
+from grkernel.devices.cpu.matrix.warpgroups import WARPS, async_product_of
 from grkernel.ptx.operands import Immediate, Label, Operand, Register
 from grkernel.ptx.parse_body import assemble
 from grkernel.ptx.syntax import Instruction, Statement, make
 
+_WAIT = """
+    .reg .pred over;
+again:
+    warpgroup.wait_group over, pending;
+    @over bra done;
+    yield.spin;
+    bra again;
+done:
+"""
+_READ_OPERAND = """
+    .reg .b32 first, count, row, address, a, b, c, d; .reg .pred more;
+    and.b32 first, %warpid, {warps}; mul.lo.u32 first, first, {rows};
+    mov.b32 count, 0;
+next:
+    add.u32 row, count, %laneid; min.u32 row, row, {rows} - 1; add.u32 row, row, first;
+    warpgroup.row{order} address, descriptor, row, {cores};
+    ld.async_proxy.shared.v4.b32 {{a, b, c, d}}, [address];
+    warpgroup.use a, b, c, d;
+    add.u32 count, count, 32; setp.lt.u32 more, count, {rows};
+    @more bra next;
+"""
 
-def lower_matrices(code: list[Statement]) -> list[Statement]:
+
+def lower_matrices(code: list[Statement], is_instrumented: bool = False) -> list[Statement]:
     result: list[Statement] = []
     together = False  # whether the warp has met since its lanes could last have parted
     for statement in code:
@@ -26,15 +52,19 @@ def lower_matrices(code: list[Statement]) -> list[Statement]:
             result.append(statement)
         elif statement.guard:
             after = Label("after_guard")
-            result += [*statement.skip_to(after), *_lower(statement.unguarded(), False), after]
+            result += [
+                *statement.skip_to(after),
+                *_lower(statement.unguarded(), False, is_instrumented),
+                after,
+            ]
             together = False
         else:
-            result += _lower(statement, together)
+            result += _lower(statement, together, is_instrumented)
             together = True
     return result
 
 
-def _lower(op: Instruction, together: bool) -> Iterator[Statement]:
+def _lower(op: Instruction, together: bool, is_instrumented: bool) -> Iterator[Statement]:
     meet = make("bar.warp.sync", (), (Immediate(2**WARP_SIZE - 1),), op.location)
     on_registers = op._replace(opcode="matrix", modifiers=(op.opcode, *op.modifiers), offset=0)
     touches_memory = op.traits.indirect and not forms.is_product(op)
@@ -42,22 +72,50 @@ def _lower(op: Instruction, together: bool) -> Iterator[Statement]:
         yield meet
     if not together:
         yield make(f"matrix.whole.{op.opcode}", (), (), op.location)
+    if op.opcode == "wgmma":
+        yield from _lower_wgmma(op, is_instrumented)
+        return
     if not touches_memory:
         yield on_registers
         return
     before, after = forms.rearrangement_of(op)
     op.require(op.inputs)
-    if "store" in op.modifiers:
+    is_wmma = op.opcode == "wmma"
+    if _stores(op):
         values, stride = op.inputs[1 : 1 + before.registers], op.inputs[1 + before.registers :]
         stored = _new_registers(after)
         yield on_registers._replace(outputs=stored, inputs=values)
-        yield from _transfer(op, stored, stride)
+        yield from _transfer(op, stored, stride) if is_wmma else _move_rows(op, stored, len(values))
     else:
-        loaded = _new_registers(before)
-        is_wmma = op.opcode == "wmma"
-        yield from _transfer(op, loaded, op.inputs[1:]) if is_wmma else _load_rows(op, loaded)
+        loaded, count = _new_registers(before), len(op.outputs)
+        yield from (
+            _transfer(op, loaded, op.inputs[1:]) if is_wmma else _move_rows(op, loaded, count)
+        )
         yield on_registers._replace(inputs=loaded)
     yield meet
+
+
+def _lower_wgmma(op: Instruction, is_instrumented: bool) -> Iterator[Statement]:
+    action = op.choice("mma_async fence commit_group wait_group")
+    if action == "wait_group":
+        op.require(len(op.inputs) == 1 and isinstance(op.inputs[0], Immediate))
+        yield from assemble(_WAIT, op.location, pending=op.inputs[0])
+        return
+    yield op._replace(opcode="warpgroup")
+    if action == "mma_async" and is_instrumented:
+        operands = async_product_of(op).descriptors
+        for is_a, (factor, descriptor) in zip((False, True), reversed(operands), strict=False):
+            text = _READ_OPERAND.format(
+                warps=(WARPS - 1) * is_a,  # Each reads its own rows of A, and all of B.
+                rows=factor.rows // WARPS if is_a else factor.rows,
+                order=".trans" * factor.is_transposed,
+                cores=factor.cores,
+            )
+            yield from assemble(text, op.location, descriptor=descriptor)
+
+
+def _stores(op: Instruction) -> bool:
+    return op.opcode == "stmatrix" or "store" in op.modifiers
 
 
 def _new_registers(fragment: Fragment) -> tuple[Register, ...]:
@@ -68,21 +126,23 @@ def _access(op: Instruction, registers: tuple[Register, ...], address: Operand) 
     space = "" if op.space == "generic" else f".{op.space}"
     vector = f".v{len(registers)}" if len(registers) > 1 else ""
     suffix = f"{space}{vector}.{registers[0].type}"
-    if "store" in op.modifiers:
+    if _stores(op):
         return make(f"st{suffix}", (), (address, *registers), op.location)
     return make(f"ld{suffix}", registers, (address,), op.location)
 
 
-def _load_rows(op: Instruction, row: tuple[Register, ...]) -> Iterator[Statement]:
+def _move_rows(op: Instruction, row: tuple[Register, ...], matrices: int) -> Iterator[Statement]:
     """Eight lanes give the rows of each matrix. The addresses of any others mean nothing."""
-    load = _access(op, row, op.inputs[0])._replace(offset=op.offset)
-    rows = 8 * len(op.outputs)
+    access = _access(op, row, op.inputs[0])._replace(offset=op.offset)
+    rows = 8 * matrices
     if rows < WARP_SIZE:
         used = Register("%has_row", "pred")
         yield from assemble(f"setp.lt.u32 used, %laneid, {rows};", op.location, used=used)
-        yield from (make("mov.b32", (word,), (Immediate(0),), op.location) for word in row)
-        load = load._replace(guard=used)
-    yield load
+        yield from (
+            make("mov.b32", (word,), (Immediate(0),), op.location) for word in access.outputs
+        )
+        access = access._replace(guard=used)
+    yield access
 
 
 def _transfer(

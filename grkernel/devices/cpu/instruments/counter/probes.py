@@ -19,6 +19,7 @@ from grkernel.devices.cpu.groups import WARP_SIZE
 from grkernel.devices.cpu.layout import SpaceLayout
 from grkernel.devices.cpu.matrix import forms
 from grkernel.devices.cpu.matrix.fragments import ELEMENT_BITS
+from grkernel.devices.cpu.matrix.warpgroups import async_product_of, is_async_product
 from grkernel.devices.cpu.passes.graph import Routines
 from grkernel.ptx.operands import TYPE_BITS, Immediate, Label, Operand, Register
 from grkernel.ptx.parse_body import assemble
@@ -92,6 +93,9 @@ def _marked_run(run: list[Instruction], read: set[Operand]) -> Iterator[Statemen
 
 
 def _flops(op: Instruction) -> int:
+    if is_async_product(op):
+        form = async_product_of(op).form
+        return 2 * form.depth * 4 * form.b.tiles * (form.d in _FLOATS)  # 4 elements to a lane
     if op.traits.is_matrix and forms.is_product(op):
         product = forms.product_of(op)
         return 2 * product.depth * len(product.d.places) * (product.d.type in _FLOATS)
@@ -112,10 +116,11 @@ def _access_probes(op: Instruction, offsets: set[int], read: set[Operand]) -> It
         yield from _request(op, kind, op.space, address, op.offset, size, neighbours=neighbours)
     elif traits.is_texture and op.opcode not in ("txq", "suq"):
         yield from _request(op, "texture", "generic", Immediate(0), 0, 0)
-    elif op.opcode == "ldmatrix":  # Eight lanes give the rows of each matrix.
-        text = f"setp.lt.u32 takes_part, %laneid, {8 * len(op.outputs)};"
+    elif op.opcode in ("ldmatrix", "stmatrix"):  # Eight lanes give the rows of each matrix.
+        text = f"setp.lt.u32 takes_part, %laneid, {8 * (len(op.outputs) or len(op.inputs) - 1)};"
         yield from assemble(text, op.location, takes_part=takes_part)
-        yield from _request(op, "load", op.space, address, op.offset, _WIDEST_BYTES, takes_part)
+        kind = "load" if op.outputs else "store"
+        yield from _request(op, kind, op.space, address, op.offset, _WIDEST_BYTES, takes_part)
     elif op.opcode == "wmma" and not forms.is_product(op):
         yield from _fragment_probes(op)
     elif op.opcode == "cp" and len(op.inputs) > 2 and isinstance(op.inputs[2], Immediate):

@@ -186,7 +186,7 @@ class _Follower:
             return op.inputs[2:] if _choice(op) else op.inputs
         if _is_shuffle(op):
             return op.inputs[1:]
-        if _rearranges(op) or op.opcode in ("probe", "sanitizer"):
+        if _rearranges(op) or op.opcode in ("probe", "sanitizer") or "reloaded" in op.modifiers:
             return ()
         if self._keeps_origins(op):
             return op.inputs[:1]
