@@ -1,4 +1,8 @@
-"""Builds one request: with NVRTC, the quickest way first, and then with nvcc."""
+"""Builds one request: with NVRTC, the quickest way first, and then with nvcc.
+
+When both fail, the error has the mistakes that both report, or else one compiler's errors and the
+other's first. A missing semicolon, or a name that occurs nowhere else, is reported without nvcc.
+"""
 
 from __future__ import annotations
 

@@ -44,6 +44,14 @@ def bind(library: str | os.PathLike[str], name: str, signature: str | None = Non
 
     `name` is a whole signature, as in "cxx aa::scale(x: inout pointer float, n: sint32): void",
     or a symbol, with `signature` such as "(pointer, sint32): void".
+
+    The result has `name` and `signature`, as a kernel does. A library that does not load raises
+    `CompileError`, and a missing function `SignatureError`.
+
+    Binding a rebuilt library raises `UnsupportedError` where old and new code would mix: if the
+    file was overwritten in place, if g++ gave it static data that all libraries share
+    (`-fno-gnu-unique` prevents that), if a library that it needs was rebuilt, or if it is bound by
+    a bare name.
     """
     for text in (name, "" if signature is None else signature):
         if not isinstance(text, str):

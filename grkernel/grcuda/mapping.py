@@ -60,7 +60,13 @@ class Spec:
 
 
 class MapFunction:
-    """`Map(function, spec, ..., [description])` is a wrapper that calls `function`."""
+    """`Map(function, spec, ..., [description])` is a wrapper that calls `function`.
+
+    It evaluates the specs from left to right, for the function's arguments. `spec.m`, `spec[i]`,
+    `spec.map(function)` and `spec.shred()` are specs for a part or a function of a spec's value,
+    and `spec.describe()` gives its text. For `ret`, the function's own result is
+    `Map.value("return")`.
+    """
 
     __slots__ = ("_result",)
     __module__ = "grkernel"

@@ -1,7 +1,8 @@
 /* grkernel for C and C++: build or bind CUDA kernels and launch them, on a GPU or on the CPU.
  *
  * Compile grkernel.c, which is C11, into your program. A function that can fail returns a status,
- * and grk_message then says why. One thread at a time may use a session and its objects. */
+ * and grk_message then says why; a NULL session or object is a GRK_ARGUMENT_ERROR with no message.
+ * One thread at a time may use a session and its objects. */
 #ifndef GRKERNEL_H
 #define GRKERNEL_H
 

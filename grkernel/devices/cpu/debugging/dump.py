@@ -1,4 +1,8 @@
-"""Prints the IR in any of its forms, and dumps it after the stages in `GRKERNEL_DUMP_IR`."""
+"""Prints the IR in any of its forms, and dumps it after the stages in `GRKERNEL_DUMP_IR`.
+
+Each result is marked with its uniformity, and `<-` sets a register that later basic blocks read. A
+basic block's frontier lists where other lanes may wait while it runs.
+"""
 
 from __future__ import annotations
 
