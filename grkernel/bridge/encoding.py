@@ -119,7 +119,7 @@ def _as_plain(values: Array) -> Array:
         return np.stack([values.real, values.imag], axis=-1)
     if dtype.names and all(dtype[name] == dtype[0] for name in dtype.names) and not dtype[0].shape:
         return _as_plain(np.stack([values[name] for name in dtype.names], axis=-1))
-    return values.astype(np.float32) if kind_of(dtype) == "f" and dtype.itemsize == 2 else values
+    return values.astype(np.float32) if kind_of(dtype) == "f" and dtype.itemsize <= 2 else values
 
 
 def _traits(value: object) -> str:

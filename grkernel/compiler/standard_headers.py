@@ -64,9 +64,14 @@ _MISSES_IMPLICIT = re.compile(
 DECLARED_IN = {
     "(?:__)?half2?|__float2half\\w*|__half2float": "cuda_fp16.h",
     "(?:__)?nv_bfloat162?": "cuda_bf16.h",
+    r"__nv_fp8\w*": "cuda_fp8.h",
     "cu(?:Float|Double)?Complex": "cuComplex.h",
     r"curandState\w*": "curand_kernel.h",
     r"CUDART_\w+_F": "math_constants.h",
+}
+_ATEN_FLOATS = {
+    "Half|BFloat16": "grkernel/aten_floats.h",
+    "Float8_e4m3fn|Float8_e5m2": "grkernel/aten_float8.h",
 }
 _THRUST_NAMES = {
     "(make_)?tuple|tie|get": "thrust/tuple.h",
@@ -99,11 +104,12 @@ def stand_in(header: str) -> str | None:
 
 
 def aten_headers(code: str) -> list[str]:
-    """For code that uses PyTorch's 16-bit floats, and has no definitions of its own there."""
-    signs = r"\b(Half|BFloat16)\b", r"\b(at|c10|torch)\s*::|using namespace (at|c10|torch)\b"
-    is_used = all(re.search(sign, code) for sign in signs)
-    is_defined = re.search(r"namespace\s+(at|c10)\s*\{[^}]*\b(Half|BFloat16)\s*[{=;:]", code)
-    return ["grkernel/aten_floats.h"] if is_used and not is_defined else []
+    """For code that uses PyTorch's short floats, and has no definitions of its own there."""
+    names = "|".join(_ATEN_FLOATS)
+    is_used = re.search(r"\b(at|c10|torch)\s*::|using namespace (at|c10|torch)\b", code)
+    if not is_used or re.search(rf"namespace\s+(at|c10)\s*\{{[^}}]*\b({names})\s*[{{=;:]", code):
+        return []
+    return [file for types, file in _ATEN_FLOATS.items() if re.search(rf"\b({types})\b", code)]
 
 
 def implied_headers(log: str, code: str, has_host_headers: bool) -> list[str]:

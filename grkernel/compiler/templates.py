@@ -17,6 +17,7 @@ from grkernel.nidl.types import Pointer, Scalar, Struct, Type
 _HEADERS = {
     "__half": "cuda_fp16.h",
     "__nv_bfloat16": "cuda_bf16.h",
+    "__nv_fp8": "cuda_fp8.h",
     "::cuda::std::complex": "cuda/std/complex",
 }
 

@@ -11,10 +11,10 @@ from grkernel.compiler.image import Entry, Image
 from grkernel.compiler.preparing.text import counted
 from grkernel.compiler.warn import warn
 from grkernel.errors import CompileError, SignatureError, UnsupportedError
-from grkernel.nidl.cxx import FUNCTION_POINTER, nidl_type
+from grkernel.nidl.cxx import CLASSES, FUNCTION_POINTER, nidl_type
 from grkernel.nidl.demangle import demangle
 from grkernel.nidl.signature import Parameter, Signature
-from grkernel.nidl.types import SCALARS, Pointer, Scalar, Struct, Type, Vector, struct_in
+from grkernel.nidl.types import SCALARS, Pointer, Scalar, Struct, Type, Vector, is_float8, struct_in
 
 
 class KernelInfo(NamedTuple):
@@ -216,6 +216,8 @@ def _is_complex_for(said: Type | None, real: Type | None) -> bool:
 
 def _same_value(said: Type, real: Type) -> bool:
     """Whether the two have the same bits, signedness and spelling aside."""
+    if isinstance(said, Struct) and is_float8(real):  # as older signatures have these classes
+        return CLASSES.get(said.name.removeprefix("::")) == real and said.size in (None, real.size)
     if isinstance(said, Struct) and isinstance(real, Struct):
         sizes_agree = None in (said.size, real.size) or said.size == real.size
         short, full = ("::" + name.replace(" ", "") for name in (said.name, real.name))

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from grkernel.data.elements import DType, Element, fields_of, is_bfloat16, kind_of
+from grkernel.data.elements import DType, Element, fields_of, has_infinity, is_ml_float, kind_of
 from grkernel.errors import ArgumentError
 from grkernel.wording import describe
 
@@ -31,6 +31,8 @@ _CHUNK_ITEMS = 1 << 16
 _EXACT_IN_DOUBLE = 2**53
 # The least magnitude that rounds to infinity: the largest finite value plus half a step.
 _OVERFLOW_AT = {
+    "float8_e4m3fn": math.nextafter(464, math.inf),  # The tie rounds down, and the rest to NaN.
+    "float8_e5m2": 61440 - 2.0**-9,  # Older ml_dtypes round twice, through float32.
     "float16": 2.0**16 - 2.0**4,
     "bfloat16": 2.0**128 - 2.0**119 - 2.0**103,  # It rounds twice, through float32.
     "float32": 2.0**128 - 2.0**103,
@@ -70,7 +72,7 @@ def checked_number(value: Any, dtype: DType) -> Any:
             if whole == number and low <= whole <= high:
                 return whole
         elif kind == "f":
-            if _fits_float(number, high):
+            if _fits_float(number, high) and (abs(number) != math.inf or has_infinity(dtype)):
                 return float(number)
         elif _fits_float(number.real, high) and _fits_float(number.imag, high):
             return complex(number)
@@ -201,7 +203,7 @@ def _checked_plain(value: Any, dtype: DType) -> Array:
     if source_kind == "O" or is_rounded:
         items = [checked_number(item, dtype) for item in as_array(value, object).flat]
         return np.array(items, dtype).reshape(values.shape)
-    if is_bfloat16(values.dtype) or not np.can_cast(values.dtype, dtype, "safe"):
+    if is_ml_float(values.dtype) or not np.can_cast(values.dtype, dtype, "safe"):
         for chunk in _chunks(values):
             _check_extremes(chunk, dtype)
     return values
@@ -211,7 +213,7 @@ def _chunks(values: Array) -> Iterator[Array]:
     """Flat pieces, so that a check needs little memory however large the array is."""
     without_repeats: list[Any] = [slice(None) if stride else slice(1) for stride in values.strides]
     distinct = values[(*without_repeats, ...)]
-    wide = np.float32 if kind_of(values.dtype) == "f" and values.itemsize == 2 else None
+    wide = np.float32 if kind_of(values.dtype) == "f" and values.itemsize <= 2 else None
     flags: Any = ["external_loop", "buffered"]
     pieces: Any = np.nditer(distinct, flags, buffersize=_CHUNK_ITEMS)
     for piece in pieces:
@@ -226,7 +228,7 @@ def _check_extremes(chunk: Array, dtype: DType) -> None:
             if broken.any():
                 raise _misfit(chunk[broken.argmax()], dtype)
         elif not (finite := np.isfinite(chunk)).all():
-            chunk = chunk[finite]
+            chunk = chunk[finite if has_infinity(dtype) else ~np.isnan(chunk)]
     if chunk.size:
         checked_number(chunk.min(), dtype)
         checked_number(chunk.max(), dtype)

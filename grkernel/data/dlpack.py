@@ -7,7 +7,7 @@ import sys
 from typing import Any, NamedTuple
 
 from grkernel.data.conversion import Misfit
-from grkernel.data.elements import DType, scalar_dtype
+from grkernel.data.elements import DType, is_ml_float, scalar_dtype
 from grkernel.data.layout import Layout
 from grkernel.nidl.types import SCALARS
 
@@ -18,7 +18,10 @@ LEGACY_STREAM, NO_ORDERING = 1, -1
 
 _READ_ONLY, _IS_COPY = 1, 2
 _DTYPE_STEMS = {0: "int", 1: "uint", 2: "float", 5: "complex"}
-_BFLOAT, _BOOL = 4, 6
+_BOOL = 6
+# The code and the bits of each type that NumPy does not export.
+_ML_FLOATS = {"bfloat16": (4, 16), "float8_e4m3fn": (10, 8), "float8_e5m2": (12, 8)}
+_NAMES = {(_BOOL, 8): "bool", **{label: name for name, label in _ML_FLOATS.items()}}
 
 
 class _Tensor(ctypes.Structure):
@@ -130,12 +133,12 @@ def read(producer: Any) -> Exported:
     return Exported(address, dtype, layout, read_only, capsule, on_gpu, stream, ordinal)
 
 
-def relabel(capsule: object, device: tuple[int, int], *, is_bfloat16: bool, is_copy: bool) -> None:
+def relabel(capsule: object, device: tuple[int, int], dtype: DType, *, is_copy: bool) -> None:
     """Correct a capsule that NumPy has made for memory and types that it does not know."""
     tensor, _ = _open(capsule)
     tensor.device_type, tensor.device_id = device
-    if is_bfloat16:
-        tensor.code = _BFLOAT
+    if is_ml_float(dtype):
+        tensor.code, tensor.bits = _ML_FLOATS[dtype.name]
     if is_copy and _is_capsule(capsule, b"dltensor_versioned"):
         address = _capsule_pointer(capsule, b"dltensor_versioned")
         _VersionedTensor.from_address(address).flags |= _IS_COPY
@@ -174,7 +177,7 @@ def _open(capsule: object) -> tuple[_Tensor, int]:
 
 
 def _dtype(tensor: _Tensor) -> DType:
-    name = {(_BFLOAT, 16): "bfloat16", (_BOOL, 8): "bool"}.get((tensor.code, tensor.bits))
+    name = _NAMES.get((tensor.code, tensor.bits))
     name = name or f"{_DTYPE_STEMS.get(tensor.code)}{tensor.bits}"
     for scalar in SCALARS.values():
         if scalar.dtype_name == name and tensor.lanes == 1:

@@ -11,8 +11,8 @@ import numpy as np
 
 from grkernel.data.axes import BadValueError
 from grkernel.errors import ArgumentError
-from grkernel.nidl.cxx import BUILTINS
-from grkernel.nidl.types import SCALARS, VECTORS, Scalar, Vector
+from grkernel.nidl.cxx import BUILTINS, CLASSES
+from grkernel.nidl.types import FLOAT8, SCALARS, VECTORS, Scalar, Vector
 from grkernel.wording import describe
 
 DType = np.dtype[Any]
@@ -27,11 +27,12 @@ _ALIASES = {
     "unsigned": "uint32",
     "uint": "uint32",
     "size_t": "uint64",
-    "__half": "half",
-    "__nv_bfloat16": "bfloat16",
+    **{name: known.name for name, known in CLASSES.items() if name.startswith(("__half", "__nv"))},
+    **{f"fp8_{name}": scalar.name for name, scalar in FLOAT8.items()},
     **{f"int{bits}_t": f"sint{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}_t": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
+_ML_FLOATS = ("bfloat16", *(each.dtype_name for each in FLOAT8.values()))
 _SIZES_BY_KIND = {"b": (1,), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8), "c": (8, 16)}
 _attribute = np.void.__getattribute__
 
@@ -81,16 +82,16 @@ def element_of(dtype: DType, where: str) -> Element:
     if element is None:
         raise ArgumentError(
             f"{where}: a device cannot hold elements of dtype {dtype}; use bool, an integer, "
-            "half, bfloat16, float, double, complex, or a structured dtype of those"
+            f"half, {', '.join(_ML_FLOATS)}, float, double, complex, or a structured dtype of those"
         )
     return element
 
 
 def scalar_dtype(scalar: Scalar) -> DType:
-    if scalar.dtype_name == "bfloat16":
+    if scalar.dtype_name in _ML_FLOATS:
         import ml_dtypes  # Slow to import, so only those who use it pay.
 
-        return cast(DType, np.dtype(ml_dtypes.bfloat16))
+        return cast(DType, np.dtype(getattr(ml_dtypes, scalar.dtype_name)))
     return np.dtype(scalar.dtype_name)
 
 
@@ -101,14 +102,31 @@ def vector_element(vector: Vector) -> Element:
     return Element(vector.name, dtype, vector)
 
 
-def is_bfloat16(dtype: DType) -> bool:
-    ml_dtypes = sys.modules.get("ml_dtypes")
-    return dtype.type is getattr(ml_dtypes, "bfloat16", None)
+def is_ml_float(dtype: DType) -> bool:
+    """One of the types of ml_dtypes that CUDA has too. NumPy does not know them for floats."""
+    name = dtype.type.__name__
+    return name in _ML_FLOATS and dtype.type is getattr(sys.modules.get("ml_dtypes"), name, None)
+
+
+def is_float8_dtype(dtype: DType) -> bool:
+    return dtype.itemsize == 1 and is_ml_float(dtype)
+
+
+def has_infinity(dtype: DType) -> bool:
+    """Of a type of floats."""
+    return dtype.type.__name__ != "float8_e4m3fn"
+
+
+def holds_only_bits(dtype: DType) -> bool:
+    """Integers or untyped bytes, or records of those."""
+    if dtype.names is None:
+        return dtype.kind in "iuS" or dtype.type is np.void
+    return all(holds_only_bits(field.base) for _, field, _ in fields_of(dtype))
 
 
 def kind_of(dtype: DType) -> str:
-    """NumPy's letter for the kind, with bfloat16 among the floats."""
-    return "f" if is_bfloat16(dtype) else dtype.kind
+    """NumPy's letter for the kind, with those of ml_dtypes among the floats."""
+    return "f" if is_ml_float(dtype) else dtype.kind
 
 
 def fields_of(dtype: DType) -> list[tuple[str, DType, int]]:
@@ -140,7 +158,7 @@ def _is_plain_data(dtype: DType, depth: int) -> bool:
             and dtype.itemsize > 0
             and all(_is_plain_data(field.base, depth + 1) for _, field, _ in fields_of(dtype))
         )
-    if is_bfloat16(dtype):
+    if is_ml_float(dtype):
         return True
     if dtype.type in (np.bytes_, np.void):
         return depth > 0  # `char name[8]`, or padding

@@ -2,6 +2,7 @@
 
 Records fit when each of the struct's fields has a field of its type at its offset, and no name
 says that the fields are in another order. Names may differ otherwise, and so may signedness.
+Integers may hold the bits of 8-bit floats.
 """
 
 from __future__ import annotations
@@ -15,7 +16,17 @@ import numpy as np
 import numpy.typing as npt
 
 from grkernel.data.elements import DType, fields_of, kind_of, scalar_dtype, vector_element
-from grkernel.nidl.types import VTABLE_POINTER, DataMember, Pointer, Scalar, Struct, Type, Vector
+from grkernel.nidl.types import (
+    SCALARS,
+    VTABLE_POINTER,
+    DataMember,
+    Pointer,
+    Scalar,
+    Struct,
+    Type,
+    Vector,
+    is_float8,
+)
 
 # A larger struct takes only the dtype that `dtype_of` gives.
 MOST_BYTES_COMPARED, MOST_FIELDS_COMPARED = 16 << 20, 20_000
@@ -24,7 +35,8 @@ Offsets = npt.NDArray[np.intp]
 
 # Each is a bit in the marks of a byte. The last two are on all of a field's bytes; the others, on
 # the first byte of each number.
-_KINDS = ("i1", "i2", "i4", "i8", "float16", "bfloat16", "float32", "float64", "integer", "void")
+_FLOATS = (each.dtype_name for each in SCALARS.values() if each.kind == "float")
+_KINDS = ("i1", "i2", "i4", "i8", *_FLOATS, "integer", "void")
 _BITS = {kind: 1 << position for position, kind in enumerate(_KINDS)}
 
 
@@ -109,7 +121,7 @@ def numbers_problem(dtype: DType, type_: Struct | Vector) -> str | None:
         problem = None
         if isinstance(member.type, (Struct, Vector)):
             problem = numbers_problem(dtype, member.type)
-        elif member.bits and kind_of(dtype) in "iu":
+        elif (member.bits or is_float8(member.type)) and kind_of(dtype) in "iu":
             pass
         elif _kind(dtype_of(member.type)) != kind or member.offset % _step(dtype):
             problem = f"field {member.name!r} of {type_.name} is {member.type}"
@@ -182,7 +194,8 @@ class _Comparison:
         is_loose = member.bits or (dtype.kind == "V" and _kind(dtype) == "void")
         kind, step = ("integer", 1) if is_loose else (_kind(dtype), _step(dtype))
         places = _spread(starts, member.nbytes, step)
-        missed = places[self._marks[places] & (_BITS[kind] | _BITS["void"]) == 0]
+        fitting = _BITS[kind] | _BITS["void"] | _BITS["integer"] * is_float8(member.type)
+        missed = places[self._marks[places] & fitting == 0]
         if not missed.size:
             return None
         at = int(missed[0])

@@ -16,7 +16,7 @@ from grkernel.debugger.scene import Object
 from grkernel.debugger.values import Data, bit_field, decoded, members_of
 from grkernel.errors import ArgumentError
 from grkernel.nidl.cxx import BUILTINS
-from grkernel.nidl.types import SCALARS, Pointer, Scalar, Type
+from grkernel.nidl.types import SCALARS, Pointer, Scalar, Type, is_float8
 
 MAX_LENGTH = 200  # This also bounds the nesting.
 _MOST_BYTES = 1 << 20  # that one expression shows
@@ -225,6 +225,7 @@ def _pointee(type_: Type) -> Type | None:
 def _common(*types: Type) -> Scalar:
     """C's usual arithmetic conversions."""
     scalars = [_INT, *(each if isinstance(each, Scalar) else _ADDRESS for each in types)]
+    scalars += [SCALARS["float"]] * any(map(is_float8, types))  # C++ has no arithmetic on them.
     if any(each.kind == "complex" for each in scalars):
         raise ArgumentError("complex numbers can be printed, but not computed with")
     return max(scalars, key=lambda s: (s.kind == "float", s.size, s.kind == "unsigned"))

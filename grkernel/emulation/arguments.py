@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from grkernel.data.conversion import Array, Misfit
-from grkernel.data.elements import DType, element_of, kind_of, scalar_dtype, vector_element
+from grkernel.data.elements import (
+    DType,
+    element_of,
+    holds_only_bits,
+    is_float8_dtype,
+    kind_of,
+    scalar_dtype,
+    vector_element,
+)
 from grkernel.data.layout import Layout
 from grkernel.data.struct_dtypes import dtype_of
 from grkernel.emulation.memory import Pointer, is_on_device, pointer_at, pointer_to
@@ -66,7 +74,7 @@ def converted(argument: Argument, seen: bytes, kind: types.Type) -> Any:
 
 
 def _number(value: Array, seen: bytes, dtype: DType) -> Any:
-    fix = f"pass numpy.{dtype.name}(value)"
+    fix = f"pass {_spelling(dtype)}(value)"
     if len(seen) < dtype.itemsize:
         raise Misfit(
             f"got {_shown(value)}, which fills only {len(seen)} of its {dtype.itemsize} bytes, so "
@@ -76,6 +84,8 @@ def _number(value: Array, seen: bytes, dtype: DType) -> Any:
     if value.size == 1 and value.dtype.names is None:
         given = value.item()
         if value.dtype == dtype or read.item() == given:
+            return read
+        if is_float8_dtype(dtype) and value.itemsize == 1 and holds_only_bits(value.dtype):
             return read
         if {value.dtype.kind, dtype.kind} <= set("iu") and (
             # As in C, -1 may stand for the largest unsigned number, and the reverse.
@@ -89,6 +99,10 @@ def _number(value: Array, seen: bytes, dtype: DType) -> Any:
         f"got {_shown(value)}, which is not converted, so the kernel would read the garbage "
         f"{read}; {fix}"
     )
+
+
+def _spelling(dtype: DType) -> str:
+    return f"{dtype.type.__module__}.{dtype.name}"
 
 
 def _shown(value: Array) -> str:
@@ -128,12 +142,18 @@ def _check_elements(given: DType, wanted: DType, is_vector: bool) -> None:
     """Bytes and records may be read as anything, and wide loads go through any vector type."""
     parts = [np.empty(0, each).real.dtype for each in (given, wanted)]
     floats, sizes = [kind_of(each) == "f" for each in parts], {each.itemsize for each in parts}
-    holds_bytes = given.names or (1 in sizes and (given.kind != "b" or len(sizes) == 1))
-    if holds_bytes or (is_vector and not (all(floats) and sizes == {4, 8})):
-        return
-    # Integers often hold 16-bit floats.
-    if len(sizes) > 1 or (any(floats) and not all(floats) and sizes != {2}):
+    has_bytes = any(each.itemsize == 1 and not is_float8_dtype(each) for each in parts)
+    holds_bytes = given.names or (has_bytes and (given.kind != "b" or len(sizes) == 1))
+    if is_float8_dtype(wanted) and not given.names:  # Integers of any size may hold their bits.
+        is_garbage = given != wanted and not holds_only_bits(given)
+    elif holds_bytes or (is_vector and not (all(floats) and sizes == {4, 8})):
+        is_garbage = False
+    elif is_float8_dtype(given):
+        is_garbage = floats[1]
+    else:  # Integers often hold 16-bit floats.
+        is_garbage = len(sizes) > 1 or (any(floats) and not all(floats) and sizes != {2})
+    if is_garbage:
         raise Misfit(
             f"got an array of {given}, so the kernel would read garbage; use "
-            f"astype(numpy.{wanted.name}), or view(numpy.{wanted.name}) to keep the bits"
+            f"astype({_spelling(wanted)}), or view({_spelling(wanted)}) to keep the bits"
         )

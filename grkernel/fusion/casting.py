@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from grkernel.data.elements import DType, element_type, kind_of
+from grkernel.data.elements import DType, element_type, is_float8_dtype, kind_of
 from grkernel.errors import ArgumentError
 from grkernel.fusion.codegen.library import type_name
 from grkernel.fusion.graph import Constant, LazyNode, Pointwise, UntraceableError
@@ -70,13 +70,13 @@ def number_type(spec: Any, where: str) -> DType:
     return element.dtype
 
 
-def is_half(dtype: DType) -> bool:
-    return dtype.itemsize == 2 and kind_of(dtype) == "f"
+def is_short_float(dtype: DType) -> bool:
+    return dtype.itemsize <= 2 and kind_of(dtype) == "f"
 
 
 def working_type(dtype: DType) -> DType:
-    """As in NumPy, an operation on half or bfloat16 is done in float, and then rounded."""
-    return FLOAT if is_half(dtype) else dtype
+    """As in NumPy, an operation on floats of 8 or 16 bits is done in float, and then rounded."""
+    return FLOAT if is_short_float(dtype) else dtype
 
 
 def part_type(dtype: DType) -> DType:
@@ -119,8 +119,9 @@ def cast(node: LazyNode, dtype: DType) -> LazyNode:
     if dtype.kind == "c":
         real = cast(node, part_type(dtype))
         return mapped("cast", f"make_{type_name(dtype)}({{0}}, 0)", dtype, real)
-    is_direct = FLOAT in (source, dtype) or (source == np.float64 and dtype == np.float16)
-    if (is_half(source) or is_half(dtype)) and not is_direct:
+    takes_double = dtype == np.float16 or is_float8_dtype(dtype)
+    is_direct = FLOAT in (source, dtype) or (source == np.float64 and takes_double)
+    if (is_short_float(source) or is_short_float(dtype)) and not is_direct:
         return cast(cast(node, FLOAT), dtype)
     return mapped("cast", _conversion(source, dtype), dtype, node)
 
@@ -135,6 +136,10 @@ def _from_complex(node: LazyNode, dtype: DType) -> LazyNode:
 
 
 def _conversion(source: DType, dtype: DType) -> str:
+    if is_float8_dtype(source):
+        return "_grk::from_float8({0})"
+    if is_float8_dtype(dtype):
+        return f"_grk::to_float8<{type_name(dtype)}>({{0}})"
     if dtype.kind == "b":
         return "{0} != 0"
     # A GPU clamps a float to the range of a small or unsigned type, where NumPy wraps it round.

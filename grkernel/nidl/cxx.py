@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
-from grkernel.nidl.types import SCALARS, VECTORS, Pointer, Scalar, Struct, Type, Vector
+from grkernel.nidl.types import FLOAT8, SCALARS, VECTORS, Pointer, Scalar, Struct, Type, Vector
 
 Kind = Literal[
     "builtin",  # text: its spelling
@@ -52,15 +52,20 @@ BUILTINS = (
     ("z", "...", None),
 )
 
+# What the names of vectors lack in NIDL, by their elements.
+_PREFIXES = {"half": "__", "bfloat16": "__nv_", **{each.name: "__nv_" for each in FLOAT8.values()}}
 # NIDL types that are classes in C++, by the class's name.
 CLASSES: dict[str, Scalar | Vector] = {
-    **{name: vector for name, vector in VECTORS.items() if name not in ("half2", "bfloat162")},
+    **{_PREFIXES.get(each.element.name, "") + name: each for name, each in VECTORS.items()},
     "__half": SCALARS["half"],
-    "__half2": VECTORS["half2"],
     "__nv_bfloat16": SCALARS["bfloat16"],
-    "__nv_bfloat162": VECTORS["bfloat162"],
+    "__nv_fp8_e4m3": FLOAT8["e4m3"],
+    "__nv_fp8_e5m2": FLOAT8["e5m2"],
+    **{f"__grk_{name}": scalar for name, scalar in FLOAT8.items()},  # of grkernel/float8.h
     "c10::Half": SCALARS["half"],
     "c10::BFloat16": SCALARS["bfloat16"],
+    "c10::Float8_e4m3fn": FLOAT8["e4m3"],
+    "c10::Float8_e5m2": FLOAT8["e5m2"],
 }
 
 _NIDL_NAMES = {spelling: name for _, spelling, name in BUILTINS if name}

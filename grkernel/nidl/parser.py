@@ -31,6 +31,8 @@ _MEANT = {
     "long": "sint64",
     "size_t": "uint64",
     "boolean": "bool",
+    **{f"{stem}fp8_e4m3": "float8_e4m3fn" for stem in ("", "__nv_")},
+    **{f"{stem}fp8_e5m2": "float8_e5m2" for stem in ("", "__nv_")},
     "float16": "half",
     "float32": "float",
     "float64": "double",

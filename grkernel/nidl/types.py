@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -16,7 +17,7 @@ class Scalar:
     name: str
     kind: Kind
     size: int
-    dtype_name: str  # NumPy's name, or "bfloat16"
+    dtype_name: str  # NumPy's name, or that of ml_dtypes
 
     def __str__(self) -> str:
         return self.name
@@ -153,6 +154,8 @@ SCALARS: dict[str, Scalar] = {
         Scalar("uint64", "unsigned", 8, "uint64"),
         Scalar("sll64", "signed", 8, "int64"),
         Scalar("ull64", "unsigned", 8, "uint64"),
+        Scalar("float8_e4m3fn", "float", 1, "float8_e4m3fn"),
+        Scalar("float8_e5m2", "float", 1, "float8_e5m2"),
         Scalar("half", "float", 2, "float16"),
         Scalar("bfloat16", "float", 2, "bfloat16"),
         Scalar("float", "float", 4, "float32"),
@@ -161,6 +164,9 @@ SCALARS: dict[str, Scalar] = {
         Scalar("complex128", "complex", 16, "complex128"),
     )
 }
+
+# By CUDA's name for the format. Beware that `float8_e4m3` of ml_dtypes is another, with infinities.
+FLOAT8 = {"e4m3": SCALARS["float8_e4m3fn"], "e5m2": SCALARS["float8_e5m2"]}
 
 _VECTOR_ELEMENTS = {
     "char": "sint8",
@@ -189,7 +195,14 @@ def _vectors() -> Iterator[Vector]:
             yield Vector(f"{stem}4_32a", element, 4, 32)
     yield Vector("half2", SCALARS["half"], 2, 4)
     yield Vector("bfloat162", SCALARS["bfloat16"], 2, 4)
+    for (name, element), count in product(FLOAT8.items(), (2, 4)):
+        yield Vector(f"fp8x{count}_{name}", element, count, count)
     yield Vector("dim3", SCALARS["uint32"], 3, 4)
 
 
 VECTORS: dict[str, Vector] = {vector.name: vector for vector in _vectors()}
+
+
+def is_float8(type_: Type | None) -> bool:
+    """An 8-bit float, or a vector of them."""
+    return (type_.element if isinstance(type_, Vector) else type_) in FLOAT8.values()

@@ -252,7 +252,7 @@ def _one_by_one(operator: Rule, batch: Any, axes: Any, *inputs: Any) -> tuple[An
 
 
 def _float_type_of(kernel: Kernel) -> torch.dtype | None:
-    """The one that all its pointers to floats have, if they agree."""
+    """The one that all its pointers to floats have, if they agree. Nothing is cast to 8 bits."""
     parameters = kernel.signature.parameters if kernel.signature else ()
     names = {
         pointee.dtype_name
@@ -260,5 +260,6 @@ def _float_type_of(kernel: Kernel) -> torch.dtype | None:
         if isinstance(each.type, Pointer)
         and isinstance(pointee := each.type.pointee, Scalar)
         and pointee.kind == "float"
+        and pointee.size > 1
     }
     return getattr(torch, names.pop()) if len(names) == 1 else None

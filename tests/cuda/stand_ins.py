@@ -95,7 +95,7 @@ class Array:
         assert stream in (dlpack.NO_ORDERING, _current_stream() or LEGACY_STREAM)
         shown = np.asarray(HostBytes(self.address, 4 * self.length, False, self)).view(np.int32)
         capsule = shown.__dlpack__()
-        dlpack.relabel(capsule, self.__dlpack_device__(), is_bfloat16=False, is_copy=False)
+        dlpack.relabel(capsule, self.__dlpack_device__(), shown.dtype, is_copy=False)
         return capsule
 
 

@@ -2,6 +2,7 @@
 
 import io
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -239,3 +240,21 @@ def test_reduction_by_position_with_its_own_type():
     )
     x = np.random.default_rng(1).random((7, 40))
     assert argmax(cp.asarray(x), axis=1).tolist() == x.argmax(1).tolist()
+
+
+def test_8_bit_floats_pass_as_themselves_or_as_bits():
+    source = """#include <cuda_fp8.h>
+    extern "C" __global__ void put(__nv_fp8_e4m3* a, __nv_fp8_e4m3 x) { *a = x; }"""
+    put, e4m3 = cp.RawKernel(source, "put"), ml_dtypes.float8_e4m3fn
+    for dtype, value in ((e4m3, e4m3(2.5)), (np.uint8, np.uint8(0x42))):
+        put((1,), (1,), (a := cp.zeros(1, dtype), value))
+        assert a.get().tobytes() == b"\x42"
+    for dtype, value in (
+        (e4m3, ml_dtypes.float8_e5m2(2.5)),
+        (e4m3, np.float32(2.5)),
+        (ml_dtypes.float8_e5m2, e4m3(1)),
+        (ml_dtypes.float8_e4m3fnuz, e4m3(1)),
+        (np.float32, e4m3(1)),
+    ):
+        with pytest.raises(TypeError, match="garbage"):
+            put((1,), (1,), (cp.zeros(1, dtype), value))

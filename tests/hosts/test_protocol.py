@@ -198,6 +198,8 @@ def test_results_that_clients_cannot_hold_come_in_plainer_forms(client):
     for items, dtype, expected in [
         ([3], "half", [3]),
         ([3], "bfloat16", [3]),
+        ([3], "float8_e5m2", [3]),
+        ([[1, 2]], "fp8x2_e4m3", [[1, 2]]),
         ([3], "complex64", [[3, 0]]),
         ([[1, 2]], "float2", [[1, 2]]),
     ]:

@@ -22,6 +22,9 @@ CXX_NAMES = {
     "ull64": "unsigned long long",
     "bfloat16": "nv_bfloat16",
     "bfloat162": "nv_bfloat162",
+    "float8_e4m3fn": "__nv_fp8_e4m3",
+    "float8_e5m2": "__nv_fp8_e5m2",
+    **{name: f"__nv_{name}" for name in VECTORS if name.startswith("fp8")},
     "complex64": "std::complex<float>",
     "complex128": "std::complex<double>",
 }

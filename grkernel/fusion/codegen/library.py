@@ -21,6 +21,8 @@ _TYPES = {
     "uint16": "unsigned short",
     "uint32": "unsigned",
     "uint64": "unsigned long long",
+    "float8_e4m3fn": "__grk_e4m3",
+    "float8_e5m2": "__grk_e5m2",
     "float16": "__half",
     "bfloat16": "__nv_bfloat16",
     "float32": "float",
@@ -28,7 +30,11 @@ _TYPES = {
     "complex64": "float2",
     "complex128": "double2",
 }
-_HEADERS = {"__half": "cuda_fp16.h", "__nv_bfloat16": "cuda_bf16.h"}
+_HEADERS = {
+    "__half": "cuda_fp16.h",
+    "__nv_bfloat16": "cuda_bf16.h",
+    "__grk_e": "grkernel/float8.h",
+}
 _KERNELS_KEPT = 512
 
 # No fused multiply-add: NumPy rounds each product, and fusion must not change a result.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from grkernel.data.axes import BadValueError, integer
-from grkernel.data.elements import DType, kind_of
+from grkernel.data.elements import DType, is_float8_dtype, is_ml_float
 from grkernel.data.layout import Shape
 from grkernel.errors import ArgumentError, UnsupportedError
 from grkernel.fusion.casting import cast, constant, example_of, number_type, working_type
@@ -220,7 +220,9 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         (np.minimum, max if a_max is None else a_max),
     ]
     limits = [(limiter, operand(limit)) for limiter, limit in limits if limit is not None]
-    result = typed(result, common_type([result, *[limit for _, limit in limits]]))
+    dtype = common_type([result, *[limit for _, limit in limits]])
+    # With both limits, NumPy clips 8-bit floats as floats.
+    result = typed(result, working_type(dtype) if limits[1:] and is_float8_dtype(dtype) else dtype)
     for limiter, limit in limits:
         if type(size := example_of(limit)) is int and result.dtype.kind in "iu":
             extremes = np.iinfo(result.dtype)
@@ -247,7 +249,7 @@ def round_(a: Any, decimals: int = 0) -> Any:
 @implements(np.nan_to_num, takes_parameter=always, is_elementwise=True)
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = lazy(x)
-    if x.dtype.kind == "c" or kind_of(x.dtype) != x.dtype.kind:
+    if x.dtype.kind == "c" or is_ml_float(x.dtype):
         raise unsupported(f"nan_to_num of {x.dtype}")
     if x.dtype.kind != "f":
         return x

@@ -9,6 +9,7 @@ import numpy as np
 
 from grkernel.blas import products as blas
 from grkernel.data.axes import BadValueError
+from grkernel.data.elements import is_float8_dtype
 from grkernel.errors import ArgumentError
 from grkernel.fusion.casting import working_type
 from grkernel.fusion.graph import OPERAND, OpaqueCall
@@ -43,8 +44,8 @@ def matmul(x1: Any, x2: Any, /) -> LazyArray:
         shape = blas.product_shape(a.shape, b.shape)
     except ArgumentError as error:
         raise BadValueError(str(error)) from None
-    # NumPy has no loop for bfloat16, and would give float.
-    is_alike = a.dtype == b.dtype
+    # NumPy has no loop for bfloat16, and would give float. For 8-bit floats, so do we.
+    is_alike = a.dtype == b.dtype and not is_float8_dtype(a.dtype)
     dtype = a.dtype if is_alike else np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[-1]
     a, b = a.astype(dtype), b.astype(dtype)
     rows, columns = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
@@ -64,10 +65,12 @@ def dot(a: Any, b: Any) -> Any:
     if not (a.ndim and b.ndim):
         return a * b
     if b.ndim <= 2:
-        return matmul(a, b)
-    columns = np.moveaxis(b, -2, 0)
-    width = math.prod(columns.shape[1:])
-    return matmul(a, columns.reshape(len(columns), width)).reshape(a.shape[:-1] + columns.shape[1:])
+        product = matmul(a, b)
+    else:
+        columns = np.moveaxis(b, -2, 0)
+        flat = columns.reshape(len(columns), math.prod(columns.shape[1:]))
+        product = matmul(a, flat).reshape(a.shape[:-1] + columns.shape[1:])
+    return product.astype(a.dtype) if a.dtype == b.dtype else product
 
 
 @implements(np.outer)

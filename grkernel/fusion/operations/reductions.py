@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from grkernel.data.axes import BadValueError, checked_axes, checked_axis
-from grkernel.data.elements import DType, kind_of
+from grkernel.data.elements import DType, has_infinity, is_float8_dtype, kind_of
 from grkernel.fusion.casting import number_type, working_type
 from grkernel.fusion.graph import LazyNode, Reduce
 from grkernel.fusion.lazy_array import LazyArray, lazy
@@ -22,6 +22,7 @@ from grkernel.fusion.operations.rearranging import broadcast_to, diagonal, expan
 from grkernel.fusion.operations.table import implements
 
 _DOUBLE = np.dtype(np.float64)
+_LARGEST_E4M3 = 448.0
 _NAMES = {
     "add": "sum",
     "multiply": "prod",
@@ -46,7 +47,8 @@ def _identity(ufunc: np.ufunc, dtype: DType) -> Any:
         return np.iinfo(dtype).min if ufunc is np.maximum else np.iinfo(dtype).max
     if dtype.kind == "b":
         return ufunc is np.minimum
-    return -math.inf if ufunc is np.maximum else math.inf
+    largest = math.inf if has_infinity(dtype) else _LARGEST_E4M3
+    return -largest if ufunc is np.maximum else largest
 
 
 def _literal(number: Any) -> str:
@@ -198,7 +200,7 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = lazy(x)
-    sizes = abs(x.astype(_fraction_type(x.dtype)))
+    sizes = abs(x.astype(_DOUBLE if is_float8_dtype(x.dtype) else _fraction_type(x.dtype)))
     rank = len(_axes(axis, x.ndim))
     if ord is None or (ord, rank) in ((2, 1), ("fro", 2)):
         return np.sqrt(reduce(np.add, sizes * sizes, axis, keepdims=keepdims))

@@ -17,7 +17,10 @@ template <class T> __device__ T warp_prefix_sum(T value, int lane) {
     return value;
 }
 
-// As in NumPy, arithmetic on half and bfloat16 is done in float. Their headers are slow to compile.
+// As in NumPy, arithmetic on shorter floats is done in float. Their headers are slow to compile.
+template <class T> struct Narrow {
+    template <class Wide> __device__ static T from(Wide x) { return T(x); }
+};
 template <class T> __device__ T widened(T x) { return x; }
 __device__ inline unsigned widened(unsigned short x) { return x; }  // As ints, products overflow.
 #if HAS_HALVES
@@ -25,4 +28,14 @@ __device__ inline unsigned widened(unsigned short x) { return x; }  // As ints, 
 #include <cuda_fp16.h>
 __device__ inline float widened(__half x) { return x; }
 __device__ inline float widened(__nv_bfloat16 x) { return x; }
+#endif
+#if HAS_FLOAT8
+#include <grkernel/float8.h>
+template <class T> struct ToFloat8 {
+    template <class Wide> __device__ static T from(Wide x) { return _grk::to_float8<T>(x); }
+};
+template <> struct Narrow<__grk_e4m3> : ToFloat8<__grk_e4m3> {};
+template <> struct Narrow<__grk_e5m2> : ToFloat8<__grk_e5m2> {};
+__device__ inline float widened(__grk_e4m3 x) { return _grk::from_float8(x); }
+__device__ inline float widened(__grk_e5m2 x) { return _grk::from_float8(x); }
 #endif

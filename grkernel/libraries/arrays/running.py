@@ -10,7 +10,7 @@ import numpy as np
 
 from grkernel.data.conversion import Array
 from grkernel.data.elements import DType
-from grkernel.fusion.casting import is_half
+from grkernel.fusion.casting import is_short_float
 from grkernel.fusion.codegen.library import type_name
 from grkernel.hal.streams import DeviceStream
 from grkernel.libraries.shipped import shipped
@@ -26,9 +26,11 @@ from grkernel.runtime.submit import Operation, Work, recorder
 
 def kernel(file: str, name: str, *types: DType | str, **defines: object) -> Kernel:
     """A kernel of this folder, or a template's instance for these types."""
-    has_halves = any(not isinstance(each, str) and is_half(each) for each in types)
+    sizes = {each.itemsize for each in types if not isinstance(each, str) and is_short_float(each)}
     names = ", ".join(each if isinstance(each, str) else type_name(each) for each in types)
-    module = shipped(f"arrays/{file}", HAS_HALVES=int(has_halves), **defines)
+    module = shipped(
+        f"arrays/{file}", HAS_HALVES=int(2 in sizes), HAS_FLOAT8=int(1 in sizes), **defines
+    )
     return module[f"{name}<{names}>" if types else name]
 
 

@@ -2,11 +2,15 @@
 #include "common.cuh"
 
 struct Add {
-    template <class T> __device__ static T of(T a, T b) { return T(widened(a) + widened(b)); }
+    template <class T> __device__ static T of(T a, T b) {
+        return Narrow<T>::from(widened(a) + widened(b));
+    }
 };
 
 struct Multiply {
-    template <class T> __device__ static T of(T a, T b) { return T(widened(a) * widened(b)); }
+    template <class T> __device__ static T of(T a, T b) {
+        return Narrow<T>::from(widened(a) * widened(b));
+    }
 
     // These intrinsics round each product, where `*` might be fused with the sum.
     __device__ static float2 of(float2 a, float2 b) {

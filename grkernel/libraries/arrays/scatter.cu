@@ -66,7 +66,7 @@ __global__ void combine_at(const Size* rows, Size height, const Size* columns, S
     T total = element;
     for (Size i = first; i < height && rows[i] == row; ++i) {
         const Value a = widened(total), b = values[i * width + j];
-        total = T(Value(COMBINED));
+        total = Narrow<T>::from(Value(COMBINED));
     }
     element = total;
 }

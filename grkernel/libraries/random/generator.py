@@ -237,7 +237,9 @@ def _probabilities(given: Any, count: int, needed: int) -> Any:
     p: Any = asarray(given)
     if p.shape != (count,):
         raise BadValueError(f"choice: expected {count} probabilities, got shape {p.shape}")
-    tolerance = math.sqrt(np.finfo(p.dtype if p.dtype.kind == "f" else np.float64).eps)
+    tolerance = math.sqrt(
+        np.finfo(p.dtype if np.issubdtype(p.dtype, np.floating) else np.float64).eps
+    )
 
     def check(least: float, total: float, possible: int) -> None:
         if not (least >= 0 and abs(total - 1) <= tolerance):

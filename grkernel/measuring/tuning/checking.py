@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from grkernel.data.conversion import Array
-from grkernel.data.elements import is_bfloat16, kind_of
+from grkernel.data.elements import kind_of
 from grkernel.errors import ArgumentError
 from grkernel.measuring.tuning.copies import Copies
 from grkernel.runtime.arrays.array import DeviceArray
@@ -19,8 +19,8 @@ from grkernel.runtime.kernels.definition import LoadedKernel
 from grkernel.wording import describe
 
 # By the bytes of a real number. They allow for a long sum that is taken in another order.
-_TOLERANCES = {1: 0.13, 2: 1e-2, 4: 1e-4, 8: 1e-10}
-_BFLOAT16_TOLERANCE = 5e-2
+_TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
+_COARSE_TOLERANCES = {"bfloat16": 5e-2, "float8_e4m3fn": 0.13, "float8_e5m2": 0.26}
 _CHUNK = 1 << 20  # elements that are compared at a time
 
 
@@ -91,7 +91,7 @@ def _reference(
     values = value.numpy() if isinstance(value, DeviceArray) else np.asarray(to_host(value))
     if (
         target.dtype.names
-        and values.dtype.kind in "biuf"
+        and kind_of(values.dtype) in "biuf"
         and values.shape[-1:] == (len(target.dtype),)
     ):
         fields = [(name, values.dtype) for name in target.dtype.names]  # a row for each float4
@@ -139,8 +139,8 @@ def _difference(
 
 
 def _usual_tolerance(dtype: np.dtype[Any]) -> float:
-    if is_bfloat16(dtype):
-        return _BFLOAT16_TOLERANCE
+    if dtype.name in _COARSE_TOLERANCES:
+        return _COARSE_TOLERANCES[dtype.name]
     return _TOLERANCES[dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize]
 
 

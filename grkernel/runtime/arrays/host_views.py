@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, cast
 
 from grkernel.data.conversion import Array, checked_number
-from grkernel.data.elements import is_bfloat16, kind_of
+from grkernel.data.elements import is_ml_float, kind_of
 
 # Indexing this fails, which sends an access down the slow path.
 CLOSED: Any = ()
@@ -13,18 +13,19 @@ CLOSED: Any = ()
 # A memoryview checks the index, and for whole numbers the value too, as fast as C can.
 _WHOLE_FORMATS = "bBhHiIlLqQ"
 _FLOAT_FORMATS = "fd"
-_LARGEST_HALF = 65504.0
+_LARGEST_FLOAT8, _LARGEST_HALF = 448.0, 65504.0
 _NATURAL_TYPES = {"f": (float, int), "c": (complex, float, int)}
 
 
 class _Numbers:
     """For the types that a memoryview cannot read, or would write without a check."""
 
-    __slots__ = ("_is_flat", "_natural", "_values")
+    __slots__ = ("_is_flat", "_limit", "_natural", "_values")
 
     def __init__(self, values: Array) -> None:
         self._values = values
         self._is_flat = values.ndim == 1
+        self._limit = _LARGEST_FLOAT8 if values.itemsize == 1 else _LARGEST_HALF
         self._natural = _NATURAL_TYPES.get(kind_of(values.dtype), ())
 
     def __getitem__(self, index: Any) -> Any:
@@ -34,9 +35,7 @@ class _Numbers:
     def __setitem__(self, index: Any, value: Any) -> None:
         if not (type(index) is int and self._is_flat):
             self._require_element(index)
-        if not (
-            type(value) is bool or (type(value) in self._natural and abs(value) < _LARGEST_HALF)
-        ):
+        if not (type(value) is bool or (type(value) in self._natural and abs(value) < self._limit)):
             value = checked_number(value, self._values.dtype)
         self._values[index] = value
 
@@ -72,6 +71,6 @@ def writer(values: Array) -> tuple[Any, bool]:
 
 
 def _memoryview(values: Array, formats: str) -> memoryview | None:
-    if values.dtype.char not in formats or is_bfloat16(values.dtype):
+    if values.dtype.char not in formats or is_ml_float(values.dtype):
         return None
     return memoryview(cast(Any, values)) if values.ndim and values.flags.aligned else None

@@ -12,7 +12,7 @@ import numpy as np
 from grkernel.data import dlpack
 from grkernel.data.conversion import Misfit, naming
 from grkernel.data.dlpack import GPU_DEVICE_TYPES, LEGACY_STREAM, NO_ORDERING, Exported
-from grkernel.data.elements import DType, element_of, is_bfloat16
+from grkernel.data.elements import DType, element_of, is_ml_float
 from grkernel.data.layout import Layout, Order
 from grkernel.hal.device import Device, GpuDevice
 from grkernel.hal.memory import Memory
@@ -83,7 +83,7 @@ def export_capsule(
             f"on {device.name}, got {describe(stream)}"
         )
     memory = _share(region, None if stream == NO_ORDERING else stream or LEGACY_STREAM)
-    shown = np.dtype(np.uint16) if is_bfloat16(dtype) else dtype
+    shown = np.dtype(f"u{dtype.itemsize}") if is_ml_float(dtype) else dtype
     if layout.size:
         values = layout.over(host_bytes(memory.address, memory.nbytes, False, memory), shown)
     else:
@@ -92,7 +92,7 @@ def export_capsule(
         capsule = values.__dlpack__(max_version=max_version)
     except TypeError:  # NumPy 2.0 knows of no versions.
         capsule = values.__dlpack__()
-    dlpack.relabel(capsule, place, is_bfloat16=is_bfloat16(dtype), is_copy=bool(copy))
+    dlpack.relabel(capsule, place, dtype, is_copy=bool(copy))
     return capsule
 
 

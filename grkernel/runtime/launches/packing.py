@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from grkernel.data.conversion import CTYPES_AGGREGATES, Misfit, checked_number, refuse_masked
-from grkernel.data.elements import DType, scalar_dtype
+from grkernel.data.elements import DType, holds_only_bits, scalar_dtype
 from grkernel.nidl.cxx import FUNCTION_POINTER
 from grkernel.nidl.parts import MapByValue, Part
-from grkernel.nidl.types import Pointer, Scalar, Struct, Type, Vector
+from grkernel.nidl.types import Pointer, Scalar, Struct, Type, Vector, is_float8
 from grkernel.wording import describe
 
 _FORMATS = {
@@ -53,6 +53,8 @@ def converter_for(kind: Type, size: int) -> Converter:
         return int
     if isinstance(kind, Struct):
         return partial(_struct_bytes, kind.name, size)
+    if is_float8(kind):
+        return partial(_float8_bytes, kind)
     if isinstance(kind, Vector):
         return partial(_vector_bytes, kind, scalar_dtype(kind.element))
     if kind is FUNCTION_POINTER:
@@ -79,6 +81,17 @@ def is_packed_directly(kind: Type) -> bool:
 
 def _number_bytes(dtype: DType, value: Any) -> bytes:
     return np.array(checked_number(value, dtype), dtype).tobytes()
+
+
+def _float8_bytes(kind: Scalar | Vector, value: Any) -> bytes:
+    """CUDA's classes hold an integer, so a record of integers gives the bits."""
+    dtype = np.dtype(type(value)) if isinstance(value, CTYPES_AGGREGATES) else None
+    dtype = value.dtype if isinstance(value, (np.void, np.ndarray)) else dtype
+    if dtype is not None and dtype.names and holds_only_bits(dtype):
+        return _struct_bytes(kind.name, kind.size, value)
+    if isinstance(kind, Vector):
+        return _vector_bytes(kind, scalar_dtype(kind.element), value)
+    return _number_bytes(scalar_dtype(kind), value)
 
 
 def _vector_bytes(kind: Vector, component: DType, value: Any) -> bytes:

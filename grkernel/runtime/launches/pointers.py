@@ -9,10 +9,17 @@ import numpy as np
 
 from grkernel.data.conversion import Array, Misfit, refuse_masked
 from grkernel.data.dlpack import Exported
-from grkernel.data.elements import DType, Element, element_or_none, fields_of, scalar_dtype
+from grkernel.data.elements import (
+    DType,
+    Element,
+    element_or_none,
+    fields_of,
+    holds_only_bits,
+    scalar_dtype,
+)
 from grkernel.data.layout import Layout, Shape
 from grkernel.errors import ArgumentError
-from grkernel.nidl.types import SCALARS, Pointer, Scalar, Struct, Type, Vector
+from grkernel.nidl.types import SCALARS, Pointer, Scalar, Struct, Type, Vector, is_float8
 from grkernel.runtime.arrays.array import DeviceArray, is_contiguous, region_of
 from grkernel.runtime.interop.foreign import host_bytes, imported
 from grkernel.wording import describe
@@ -194,6 +201,8 @@ def _fits(dtype: DType, pointee: Type) -> bool:
         if dtype.name in ("uint8", "int8") or pointee.size is None:
             return True
         return dtype.names is not None and _struct_problem(dtype, None, pointee) is None
+    if is_float8(pointee) and holds_only_bits(dtype):  # as CUDA's `__nv_fp8_storage_t` does
+        return dtype.itemsize in (1, pointee.size)
     wanted = _component(pointee)
     if dtype.names is not None:
         # Records of one type with no gaps, as vectors are, are a run of that type.

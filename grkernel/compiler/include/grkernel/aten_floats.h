@@ -58,8 +58,9 @@ namespace torch { using c10::BFloat16; using c10::Half; }
   template <> class _GRK_STD::numeric_limits<T> {                                 \
    public:                                                                        \
     static constexpr bool is_specialized = true, is_signed = true, is_integer = false, \
-                          has_infinity = true, has_quiet_NaN = true;              \
-    _GRK_LIMIT(T, min, least) _GRK_LIMIT(T, max, most) _GRK_LIMIT(T, lowest, 0x8000 | most) \
+                          has_infinity = endless != 0, has_quiet_NaN = true;      \
+    _GRK_LIMIT(T, min, least) _GRK_LIMIT(T, max, most)                            \
+    _GRK_LIMIT(T, lowest, 0x80 << 8 * (sizeof(T) - 1) | most) \
     _GRK_LIMIT(T, epsilon, step) _GRK_LIMIT(T, infinity, endless) _GRK_LIMIT(T, quiet_NaN, nan) \
   };
 _GRK_LIMITS(c10::Half, 0x0400, 0x7BFF, 0x1400, 0x7C00, 0x7E00)
