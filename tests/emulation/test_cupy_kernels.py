@@ -253,7 +253,7 @@ def test_8_bit_floats_pass_as_themselves_or_as_bits():
         (e4m3, ml_dtypes.float8_e5m2(2.5)),
         (e4m3, np.float32(2.5)),
         (ml_dtypes.float8_e5m2, e4m3(1)),
-        (ml_dtypes.float8_e4m3fnuz, e4m3(1)),
+        (ml_dtypes.float8_e4m3, e4m3(1)),
         (np.float32, e4m3(1)),
     ):
         with pytest.raises(TypeError, match="garbage"):

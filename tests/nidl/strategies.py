@@ -34,6 +34,7 @@ PREAMBLE = """
 #include <complex>
 #include <cstdint>
 #include <cuda_bf16.h>
+#include <cuda_fp8.h>
 #include <cuda_fp16.h>
 struct P {}; namespace aa { struct P {}; namespace bb { struct Q {}; } }
 namespace cc::aa { struct P {}; }

@@ -202,7 +202,7 @@ def _fits(dtype: DType, pointee: Type) -> bool:
             return True
         return dtype.names is not None and _struct_problem(dtype, None, pointee) is None
     if is_float8(pointee) and holds_only_bits(dtype):  # as CUDA's `__nv_fp8_storage_t` does
-        return dtype.itemsize in (1, pointee.size)
+        return pointee.size % dtype.itemsize == 0
     wanted = _component(pointee)
     if dtype.names is not None:
         # Records of one type with no gaps, as vectors are, are a run of that type.
