@@ -33,7 +33,7 @@ class CpuRuntime:
         # those would be gone when the program's own destructors launch kernels.
         call_unlocked("keep_statics", ctypes.CDLL(ffi.lib._name).LLVMPY_GetVersionInfo)
         import_module("grkernel.devices.cpu.translate")
-        for name in ("cudaMalloc", "__cudaLaunchKernel"):  # With an empty cache, these run g++.
+        for name in ("__cudaGetKernel", "__cudaLaunchKernel"):  # With no cache, these run g++.
             self.address_of(name)
 
     def address_of(self, name: str) -> int:

@@ -51,6 +51,10 @@ class Architecture(NamedTuple):
         shared_bytes = (self.shared_kib << 10) - self.reserved_shared_bytes
         return Limits(MAX_THREADS, (1024, 1024, 64), (2**31 - 1, 65535, 65535), shared_bytes)
 
+    def reported_multiprocessors(self, cores: int) -> int:
+        """Persistent kernels launch a block for each, so they must hold whole clusters."""
+        return round_up(cores, LARGEST_CLUSTER) if self.has_clusters else cores
+
     def occupancy(self, kernel: Resources, threads: int, dynamic_shared_bytes: int) -> int:
         return min(self.block_limits(kernel, threads, dynamic_shared_bytes).values())
 

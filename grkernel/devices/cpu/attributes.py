@@ -58,7 +58,7 @@ def attributes_of(gpu: Architecture, multiprocessors: int) -> dict[int, int | No
         "maxSharedMemoryPerBlockOptin": limits.shared_bytes,
         "maxSharedMemoryPerMultiprocessor": gpu.shared_kib << 10,
         "maxThreadsPerMultiProcessor": gpu.threads,
-        "multiProcessorCount": multiprocessors,
+        "multiProcessorCount": gpu.reported_multiprocessors(multiprocessors),
         "computeCapabilityMajor": major,
         "computeCapabilityMinor": minor,
         "clockRate": round(float(megahertz) * 1000) if megahertz else None,

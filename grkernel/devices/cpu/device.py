@@ -79,8 +79,8 @@ class CpuDevice(Device):
 
     def lacks_hopper(self, what: str) -> str:
         return (
-            f"{what} need compute capability 9.0 or newer, and for this kernel the CPU device "
-            "stands in for an older GPU; build it with options='-arch=sm_90a', or set "
+            f"{what} need compute capability 9.0 or newer, and for this code the CPU device "
+            "stands in for an older GPU; build it with the option -arch=sm_90a, or set "
             f"{architectures.SETTING}=sm_90a"
         )
 

@@ -18,6 +18,7 @@ from grkernel.programs.cudart import (
     allocations,
     backlog,
     cublas,  # noqa: F401
+    driver,
     guards,
     lending,
     nodes,  # noqa: F401
@@ -55,6 +56,8 @@ def address_of(name: str) -> int:
     """Of a C function. One that is not offered reports its name when it is called, and fails."""
     if get_native_id() == os.getpid():
         watch_main_thread()
+    if name.startswith("cuda"):  # A program asks for a function when it first calls it.
+        driver.has_started = True
     if name.startswith(_NATIVE):
         library().set_launcher(ctypes.py_object(launch_from_chevrons))
         function = library()[name]

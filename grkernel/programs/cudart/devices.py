@@ -96,6 +96,10 @@ def nvidia_runtime() -> ctypes.CDLL:
     return load_library("cudart", 13)
 
 
+def model() -> bytes:
+    return f"grkernel CPU device ({device.description})".encode()[:255]
+
+
 @cache
 def _attributes(gpu: Architecture) -> dict[str, int]:
     """By the name in `cudaDeviceAttr`, in lower case and without its prefix."""
@@ -123,7 +127,7 @@ def cudaGetDeviceProperties(out: Ref, number: int) -> None:
         stem = _PROPERTIES.get(field, field).lower()
         if values := [attributes[stem + side] for side in _SIDES if stem + side in attributes]:
             setattr(told, field, tuple(values) if issubclass(kind, ctypes.Array) else values[0])
-    told.name = f"grkernel CPU device ({device.description})".encode()[:255]
+    told.name = model()
     told.totalGlobalMem, told.pciBusID = device.total_bytes(), number
 
 

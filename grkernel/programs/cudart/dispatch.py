@@ -16,7 +16,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 from grkernel.errors import UnsupportedError
 from grkernel.programs.cudart import contexts, guards, status
-from grkernel.programs.cudart.headers import CType, Declarations, cublas, cuda, nvtx
+from grkernel.programs.cudart.headers import CType, Declarations, cublas, cuda, driver, nvtx
 from grkernel.programs.cudart.status import Failure, Mistake, insist
 from grkernel.programs.native_library import library
 
@@ -98,7 +98,7 @@ def ignore(*arguments: object) -> None:
 def c_function(name: str) -> Any:
     """It must be kept alive for as long as it may be called."""
     plain = re.sub("_pt(sz|ds)$", "", name)
-    header, on_error = next(each for start, each in _APIS.items() if name.startswith(start))
+    header, on_error = next(each for start, each in _APIS.items() if re.match(start, name))
     failed = partial(on_error, plain.removesuffix("_v2"))
     try:
         if plain not in _offers:
@@ -175,6 +175,11 @@ def _failed_in_cublas(call: str, error: BaseException) -> int:
         return 1
 
 
+def _failed_in_driver(call: str, error: BaseException) -> int:
+    """Its errors have the runtime's numbers, but none becomes the last error."""
+    return status.code_of(status.noted(call, error))
+
+
 def _failed_in_nvtx(call: str, error: BaseException) -> int:
     status.noted(call, error)
     return 0
@@ -184,6 +189,7 @@ def _failed_in_nvtx(call: str, error: BaseException) -> int:
 _APIS: dict[str, tuple[Declarations, Callable[[str, BaseException], int]]] = {
     "cublas": (cublas, _failed_in_cublas),
     "nvtx": (nvtx, _failed_in_nvtx),
+    "cu[A-Z]": (driver, _failed_in_driver),
     "": (cuda, status.failed),
 }
 

@@ -163,3 +163,4 @@ def _target(entry: Any) -> Any:
 cuda = Declarations("cuda_runtime_api.h", "cuda", "nvidia-cuda-runtime")
 cublas = Declarations("cublas_v2.h", "cublas", "nvidia-cublas")
 nvtx = Declarations("nvtx3/nvToolsExtMem.h", "nvtxMem", "nvidia-nvtx")
+driver = Declarations("cuda.h", "cu", "nvidia-cuda-runtime")

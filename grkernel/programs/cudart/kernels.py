@@ -24,6 +24,7 @@ from grkernel.devices.cpu.layout import round_up
 from grkernel.devices.cpu.variant import PointerParameter
 from grkernel.errors import CompileError, UnsupportedError
 from grkernel.forking import new_lock
+from grkernel.hal.kernels import LARGEST_CLUSTER, PORTABLE_CLUSTER, Dim3
 from grkernel.nidl.signature import Parameter, Signature
 from grkernel.nidl.types import Pointer, Scalar, Struct, Vector
 from grkernel.programs.cudart import contexts
@@ -53,6 +54,19 @@ class PointerSlot(NamedTuple):
     is_declared: bool = False  # as a pointer
 
 
+class LaunchSettings(NamedTuple):
+    """The attributes of a kernel that decide which launches it takes."""
+
+    most_dynamic_bytes: int
+    cluster: Dim3  # zeros if none is required
+    needs_cluster: bool
+    allows_large_clusters: bool = False
+
+    @property
+    def most_cluster_blocks(self) -> int:
+        return LARGEST_CLUSTER if self.allows_large_clusters else PORTABLE_CLUSTER
+
+
 class ProgramKernel:
     def __init__(self, fatbin: Fatbin, symbol: str, host: int) -> None:
         """For the current device."""
@@ -79,8 +93,18 @@ class ProgramKernel:
         self.reset()
 
     def reset(self) -> None:
-        self.most_dynamic_bytes = _SHARED_BYTES_WITHOUT_OPT_IN - self.function.static_shared_bytes
-        self.carveout = -1
+        function = self.function
+        self.settings = LaunchSettings(
+            _SHARED_BYTES_WITHOUT_OPT_IN - function.static_shared_bytes,
+            function.required_cluster or (0, 0, 0),
+            function.needs_cluster or function.required_cluster is not None,
+        )
+        self.carveout, self.cluster_policy = -1, 0
+
+    def occupancy(self, threads: int, shared_bytes: int) -> int:
+        fits = threads <= self.function.max_threads_per_block
+        fits &= shared_bytes <= self.settings.most_dynamic_bytes
+        return self.function.occupancy(threads, shared_bytes) if fits else 0
 
     def pack(self, arguments: Ref) -> bytes:
         """From the address of each argument."""
@@ -274,8 +298,11 @@ def cudaFuncGetAttributes(out: Ref, address: int) -> None:
     told.maxThreadsPerBlock, told.numRegs = function.max_threads_per_block, function.registers
     told.ptxVersion = architecture_number(read_ptx(image.ptx, image.origin).architecture)
     told.binaryVersion = architecture_number(image.architecture)
-    told.maxDynamicSharedSizeBytes = kernel.most_dynamic_bytes
+    told.maxDynamicSharedSizeBytes = kernel.settings.most_dynamic_bytes
     told.preferredShmemCarveout = kernel.carveout
+    _, cluster, told.clusterDimMustBeSet, told.nonPortableClusterSizeAllowed = kernel.settings
+    told.requiredClusterWidth, told.requiredClusterHeight, told.requiredClusterDepth = cluster
+    told.clusterSchedulingPolicyPreference = kernel.cluster_policy
 
 
 @api
@@ -285,12 +312,32 @@ def cudaFuncSetAttribute(address: int, attribute: int, value: int) -> None:
     if attribute == cuda.cudaFuncAttributeMaxDynamicSharedMemorySize:
         function = kernel.function
         require(0 <= value <= function.shared_bytes_limit - function.static_shared_bytes)
-        kernel.most_dynamic_bytes = value
+        kernel.settings = kernel.settings._replace(most_dynamic_bytes=value)
     elif attribute == cuda.cudaFuncAttributePreferredSharedMemoryCarveout:
         require(-1 <= value <= 100)
         kernel.carveout = value
+    elif "Cluster" in names[attribute] and kernel.function.is_on_hopper:
+        _set_cluster_attribute(kernel, attribute, value)
+    elif "Cluster" in names[attribute] and value:
+        raise UnsupportedError(contexts.device.lacks_hopper("thread block clusters"))
     elif value:
         raise UnsupportedError(f"the CPU device does not support {names[attribute]}")
+
+
+def _set_cluster_attribute(kernel: ProgramKernel, attribute: int, value: int) -> None:
+    settings, axis = kernel.settings, attribute - cuda.cudaFuncAttributeRequiredClusterWidth
+    require(value >= 0)
+    if attribute == cuda.cudaFuncAttributeNonPortableClusterSizeAllowed:
+        kernel.settings = settings._replace(allows_large_clusters=bool(value))
+    elif attribute == cuda.cudaFuncAttributeClusterSchedulingPolicyPreference:
+        require(value in cuda.enum("cudaClusterSchedulingPolicy"))
+        kernel.cluster_policy = value
+    elif attribute == cuda.cudaFuncAttributeClusterDimMustBeSet:
+        kernel.settings = settings._replace(needs_cluster=bool(value))
+    else:
+        require(kernel.function.required_cluster is None, "NotPermitted")
+        x, y, z = (value if at == axis else side for at, side in enumerate(settings.cluster))
+        kernel.settings = settings._replace(cluster=(x, y, z))
 
 
 def _set_preference(address: int, preference: int) -> None:
@@ -300,9 +347,7 @@ def _set_preference(address: int, preference: int) -> None:
 def _occupancy(out: Ref, address: int, threads: int, shared_bytes: int, flags: int = 0) -> None:
     kernel = kernel_at(address)
     require(threads > 0)
-    fits = threads <= kernel.function.max_threads_per_block
-    fits &= shared_bytes <= kernel.most_dynamic_bytes
-    out[0] = kernel.function.occupancy(threads, shared_bytes) if fits else 0
+    out[0] = kernel.occupancy(threads, shared_bytes)
 
 
 @api
@@ -311,7 +356,7 @@ def cudaOccupancyAvailableDynamicSMemPerBlock(
 ) -> None:
     kernel = kernel_at(address)
     require(threads > 0 and 0 < blocks <= kernel.function.occupancy(threads, 0))
-    sizes = range(kernel.most_dynamic_bytes + 1)
+    sizes = range(kernel.settings.most_dynamic_bytes + 1)
     out[0] = bisect(sizes, False, key=lambda n: kernel.function.occupancy(threads, n) < blocks) - 1
 
 

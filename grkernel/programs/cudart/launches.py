@@ -13,16 +13,16 @@ from grkernel.errors import GrKernelError, KernelFault, LaunchError, Unsupported
 from grkernel.hal.kernels import Configuration, Dim3, HostKernel
 from grkernel.hal.stream_order import StreamOrder
 from grkernel.programs.callers import Callers
-from grkernel.programs.cudart import allocations, contexts, ordering, regions, status
+from grkernel.programs.cudart import allocations, contexts, modules, ordering, regions, status
 from grkernel.programs.cudart.contexts import Context, device
 from grkernel.programs.cudart.dispatch import Nullable, Record, Ref, api, offer
 from grkernel.programs.cudart.graph import StreamWork
 from grkernel.programs.cudart.headers import cuda
 from grkernel.programs.cudart.kernel_uses import run_observed
-from grkernel.programs.cudart.kernels import ProgramKernel, kernel_at
+from grkernel.programs.cudart.kernels import LaunchSettings, ProgramKernel, kernel_at
 from grkernel.programs.cudart.status import FailedLaunch, Failure
 from grkernel.programs.cudart.streams import ProgramStream
-from grkernel.runtime.launches.configuration import configure
+from grkernel.runtime.launches.configuration import check_cluster, configure
 
 _SETUP = struct.Struct("<Q6IQQ")  # as in launch.cpp: kernel, grid, block, shared bytes, stream
 _MOST_REMEMBERED = 4096
@@ -33,8 +33,11 @@ _FAULTS |= dict.fromkeys(("out-of-bounds", "stack overflow"), "IllegalAddress")
 class ShapedKernel:
     """A kernel with a checked configuration."""
 
-    def __init__(self, kernel: ProgramKernel, configuration: Configuration) -> None:
-        _check(kernel, configuration)
+    def __init__(
+        self, kernel: ProgramKernel, asked: Configuration, settings: LaunchSettings
+    ) -> None:
+        configuration = asked._replace(cluster=_cluster_of(kernel, asked, settings))
+        _check(kernel, configuration, settings)
         self.kernel, self.configuration = kernel, configuration
         starts = [each.offset for each in kernel.candidates]
         gaps = (start - end - 8 for start, end in zip(starts, [-8, *starts], strict=False))
@@ -73,23 +76,49 @@ class ShapedKernel:
         return bound
 
 
-def _check(kernel: ProgramKernel, asked: Configuration) -> None:
+def _cluster_of(
+    kernel: ProgramKernel, asked: Configuration, settings: LaunchSettings
+) -> Dim3 | None:
+    """From the launch or from the kernel's attributes, and checked."""
+    required = settings.cluster if any(settings.cluster) else None
+    cluster, name = asked.cluster or required, kernel.name
+    try:
+        if cluster is None:
+            if settings.needs_cluster:
+                raise LaunchError(f"{name}: it needs a cudaLaunchAttributeClusterDimension")
+            return None
+        if 0 in cluster:
+            raise LaunchError(f"{name}: the cluster is {cluster}")
+        if required not in (None, cluster):
+            raise LaunchError(f"{name}: it requires cluster {required}, got {cluster}")
+        check_cluster(asked._replace(cluster=cluster), name, device, kernel.function)
+        if prod(cluster) > settings.most_cluster_blocks:
+            raise LaunchError(
+                f"{name}: cluster {cluster} has more than {settings.most_cluster_blocks} blocks, "
+                "which needs cudaFuncAttributeNonPortableClusterSizeAllowed"
+            )
+    except LaunchError as refusal:
+        raise FailedLaunch("InvalidClusterSize", str(refusal).partition(";")[0]) from None
+    return cluster
+
+
+def _check(kernel: ProgramKernel, asked: Configuration, settings: LaunchSettings) -> None:
     if 0 in asked.grid:  # usually for no elements, where nothing is lost
         raise Failure("InvalidConfiguration")
     if 0 in asked.block:
         raise FailedLaunch("InvalidConfiguration", f"{kernel.name}: the block is {asked.block}")
-    function, plain = kernel.function, Configuration(asked.grid, asked.block, 0)
+    function, plain = kernel.function, asked._replace(shared_bytes=0, cooperative=False)
     has_registers = function.occupancy(prod(asked.block), 0) > 0
     for error, configuration, limits in (
         ("InvalidConfiguration", plain, None),
         ("InvalidValue" if has_registers else "LaunchOutOfResources", plain, function),
         ("CooperativeLaunchTooLarge", asked, function),
     ):
-        if configuration is asked and asked.shared_bytes > kernel.most_dynamic_bytes:
+        if configuration is asked and asked.shared_bytes > settings.most_dynamic_bytes:
             raise FailedLaunch(
                 "InvalidValue",
                 f"{kernel.name}: it asks for {asked.shared_bytes} bytes of dynamic shared memory, "
-                f"and cudaFuncAttributeMaxDynamicSharedMemorySize is {kernel.most_dynamic_bytes}",
+                f"and cudaFuncAttributeMaxDynamicSharedMemorySize is {settings.most_dynamic_bytes}",
             )
         try:
             configure(configuration, kernel.name, device, limits)
@@ -97,9 +126,7 @@ def _check(kernel: ProgramKernel, asked: Configuration) -> None:
             raise FailedLaunch(error, str(refusal).partition(";")[0]) from None
 
 
-@lru_cache(_MOST_REMEMBERED)
-def _shaped(kernel: ProgramKernel, configuration: Configuration, opted_in: int) -> ShapedKernel:
-    return ShapedKernel(kernel, configuration)
+_shaped = lru_cache(_MOST_REMEMBERED)(ShapedKernel)
 
 
 class KernelLaunch(StreamWork):
@@ -167,7 +194,7 @@ class KernelLaunch(StreamWork):
                 yield f"use after free of {name}: {found.fate}"
 
 
-_setups: dict[tuple[bytes, Context], tuple[ShapedKernel, int, int]] = {}
+_setups: dict[tuple[bytes, Context], tuple[ShapedKernel, int, LaunchSettings]] = {}
 
 
 def launch_from_chevrons(setup: bytes, arguments: bytes) -> int:
@@ -176,14 +203,14 @@ def launch_from_chevrons(setup: bytes, arguments: bytes) -> int:
         if status.faults or status.in_host_function:
             status.require_context()
         known = _setups.get(key := (setup, contexts.current()))
-        if known is None or known[2] != known[0].kernel.most_dynamic_bytes:
+        if known is None or known[2] is not known[0].kernel.settings:
             address, *sizes, shared_bytes, stream = _SETUP.unpack(setup)
             kernel = kernel_at(address)
             asked = Configuration(tuple(sizes[:3]), tuple(sizes[3:]), shared_bytes)
             if len(_setups) > _MOST_REMEMBERED:
                 _setups.clear()
-            opted_in = kernel.most_dynamic_bytes
-            known = _setups[key] = _shaped(kernel, asked, opted_in), stream, opted_in
+            settings = kernel.settings
+            known = _setups[key] = _shaped(kernel, asked, settings), stream, settings
         ProgramStream.find(known[1]).submit(KernelLaunch(known[0], arguments))
     except BaseException as error:
         return status.failed("launch", error, is_launch=True)
@@ -197,11 +224,10 @@ def launch_of(
     arguments: Nullable,
     shared_bytes: int,
     cooperative: bool = False,
-    cluster: Dim3 | None = None,
 ) -> KernelLaunch:
     kernel = kernel_at(address)
-    asked = Configuration(_sizes(grid), _sizes(block), shared_bytes, cooperative, cluster)
-    return KernelLaunch(_shaped(kernel, asked, kernel.most_dynamic_bytes), kernel.pack(arguments))
+    asked = Configuration(_sizes(grid), _sizes(block), shared_bytes, cooperative)
+    return KernelLaunch(_shaped(kernel, asked, kernel.settings), kernel.pack(arguments))
 
 
 def _sizes(sizes: Record) -> Dim3:
@@ -232,8 +258,9 @@ def cudaLaunchCooperativeKernel(
     stream.submit(launch_of(address, grid, block, arguments, shared, cooperative=True))
 
 
-def _launch_with_attributes(config: Ref, address: int, arguments: Nullable, default: int) -> None:
-    asked, names = config[0], cuda.enum("cudaLaunchAttributeID")
+def _read_attributes(asked: Record, kernel: ProgramKernel) -> tuple[Configuration, LaunchSettings]:
+    """A launch that may start early, by programmatic serialization, starts in its turn."""
+    names, settings = cuda.enum("cudaLaunchAttributeID"), kernel.settings
     cooperative, cluster = False, None
     for attribute in asked.attrs[: asked.numAttrs]:
         name = names.get(attribute.id, "")
@@ -241,12 +268,48 @@ def _launch_with_attributes(config: Ref, address: int, arguments: Nullable, defa
         if attribute.id == cuda.cudaLaunchAttributeCooperative:
             cooperative = bool(attribute.val.cooperative)
         elif attribute.id == cuda.cudaLaunchAttributeClusterDimension:
-            cluster = sizes if prod(sizes := _sizes(attribute.val.clusterDim)) > 1 else None
+            sizes = _sizes(attribute.val.clusterDim)
+            is_plain = not any(sizes) or (prod(sizes) == 1 and not kernel.function.is_on_hopper)
+            cluster = None if is_plain else sizes
+        elif name.endswith("PortableClusterSizeMode"):
+            if mode := attribute.val.portableClusterSizeMode:
+                allows = mode == cuda.cudaLaunchPortableClusterModeAllowNonPortable
+                settings = settings._replace(allows_large_clusters=allows)
         elif name.endswith(("Event", "KernelNode", "SharedMemoryMode")):  # The rest are hints.
             raise UnsupportedError(f"the CPU device does not support {name}")
-    shape = asked.gridDim, asked.blockDim, arguments, asked.dynamicSmemBytes
-    work = launch_of(address, *shape, cooperative, cluster)
-    ProgramStream.find(asked.stream or default).submit(work)
+    shape = _sizes(asked.gridDim), _sizes(asked.blockDim), asked.dynamicSmemBytes
+    return Configuration(*shape, cooperative, cluster), settings
+
+
+def _launch_with_attributes(config: Ref, address: int, arguments: Nullable, default: int) -> None:
+    kernel = kernel_at(address)
+    shaped = _shaped(kernel, *_read_attributes(config[0], kernel))
+    work = KernelLaunch(shaped, kernel.pack(arguments))
+    ProgramStream.find(config[0].stream or default).submit(work)
+
+
+@api
+def cudaOccupancyMaxPotentialClusterSize(out: Ref, address: int, config: Ref) -> None:
+    kernel = kernel_at(address)
+    asked, settings = _read_attributes(config[0], kernel)
+    status.require(kernel.function.is_on_hopper, "NotSupported")
+    largest = min(settings.most_cluster_blocks, kernel.function.max_cluster_blocks)
+    fits = kernel.occupancy(max(prod(asked.block), 1), asked.shared_bytes) > 0
+    out[0] = (prod(settings.cluster) or largest) if fits else 0
+
+
+@api
+def cudaOccupancyMaxActiveClusters(out: Ref, address: int, config: Ref) -> None:
+    kernel = kernel_at(address)
+    asked, settings = _read_attributes(config[0], kernel)
+    status.require(kernel.function.is_on_hopper, "NotSupported")
+    cluster = _cluster_of(kernel, asked, settings._replace(needs_cluster=True))
+    assert cluster
+    status.require(prod(asked.block))
+    blocks = kernel.occupancy(prod(asked.block), asked.shared_bytes)
+    out[0] = (
+        blocks * modules.gpu().reported_multiprocessors(device.multiprocessors) // prod(cluster)
+    )
 
 
 offer("cudaLaunchKernelExC", _launch_with_attributes, takes_default_stream=True)

@@ -122,7 +122,7 @@ def configure(
             )
         if asked.cooperative:
             _check_residency(asked, kernel, device, function)
-        _check_cluster(asked, kernel, device, function)
+        check_cluster(asked, kernel, device, function)
     return asked
 
 
@@ -135,7 +135,7 @@ def _check_residency(asked: Configuration, kernel: str, device: Device, function
         )
 
 
-def _check_cluster(asked: Configuration, kernel: str, device: Device, function: Function) -> None:
+def check_cluster(asked: Configuration, kernel: str, device: Device, function: Function) -> None:
     required = function.required_cluster
     if (cluster := asked.cluster or required) is None:
         if function.needs_cluster:

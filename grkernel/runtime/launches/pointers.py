@@ -22,6 +22,7 @@ from grkernel.errors import ArgumentError
 from grkernel.nidl.types import SCALARS, Pointer, Scalar, Struct, Type, Vector, is_float8
 from grkernel.runtime.arrays.array import DeviceArray, is_contiguous, region_of
 from grkernel.runtime.interop.foreign import host_bytes, imported
+from grkernel.runtime.launches.tensor_map import TensorMap
 from grkernel.wording import describe
 
 _MOST_TYPES_REMEMBERED = 64
@@ -65,6 +66,7 @@ def checked_operand(
         is_data = isinstance(value, (list, tuple, range, bytes, bytearray, memoryview))
         is_data |= type(value).__module__ == "array"
         fix = "; wrap it with grkernel.array(data, dtype)" if is_data else ""
+        fix = "; pass its .array" if isinstance(value, TensorMap) else fix
         raise Misfit(f"expected an array or None, got {describe(value)}{fix}")
     refuse_masked(array)
     what = "a NumPy array" if array is value else describe(value)

@@ -26,6 +26,7 @@ OPTIONS = {
     "algorithms": "-O2 --default-stream per-thread",
     "blas": "-lcublas",
     "nvtx": "",
+    "hopper": "-arch=sm_90a -lcuda",
     "linked": f"-rdc=true {HERE}/linked_part.cu",
 }
 HEADERS = {"blas": "cublas_v2.h", "nvtx": "nvtx3/nvToolsExtMem.h"}
