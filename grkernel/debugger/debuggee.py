@@ -116,7 +116,7 @@ class Debuggee:
         build.program.heap = self._reach.heap(own)
         job = self._traced.new_job("bounds", [tracer(recorder.serving)])
         job.is_serial = True  # so that each run is the same
-        job.plan.first_block = self._first_blocks.get(block, 0)
+        job.plan.first_block = job.cluster_of(self._first_blocks.get(block, 0))
         now = Snapshot({*self._reach.before.spans, *own})
         self._reach.before.restore()
         try:

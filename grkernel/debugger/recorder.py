@@ -101,7 +101,7 @@ class Recorder(Monitor):
             self._scene.start(self._job, header, header.data[0])
             state = TracerState.from_address(header.observer)
             state.written = ctypes.addressof(self._scene.shared_written)
-            state.shared_bytes = self._job.shared_bytes
+            state.shared_bytes = self._job.cluster_shared_bytes
         else:
             block, first = index_in(self._job.grid, header.block), header.group * WARP_SIZE
             warp = f"the warp of thread {first} in block {block}"

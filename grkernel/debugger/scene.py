@@ -16,7 +16,7 @@ from grkernel.devices.cpu.executor.job import Job
 from grkernel.devices.cpu.executor.kernel_memory import BadAddress, ThreadMemory
 from grkernel.devices.cpu.executor.places import plain_name
 from grkernel.devices.cpu.instruments.tracer.marks import Assign, Level, Line
-from grkernel.devices.cpu.workspace import LOCAL_WINDOW, MAX_ACCESS_BYTES, Header
+from grkernel.devices.cpu.workspace import LOCAL_WINDOW, MAX_ACCESS_BYTES, RANK_BYTES, Header
 from grkernel.errors import StackFrame
 from grkernel.nidl.types import Pointer, Type
 
@@ -50,10 +50,12 @@ class Scene:
         self._function_name = cache(build.program.function_name)
 
     def start(self, job: Job, header: Header, shared: int) -> None:
-        """The traced block begins. Its shared memory has this address."""
+        """The traced block begins. The shared memory of its cluster has this address."""
         self._memory = ThreadMemory(header, job.program.heap, 0)
-        self._shared, self._shared_bytes = shared, job.shared_bytes
-        self.shared_written = ctypes.create_string_buffer(job.shared_bytes + MAX_ACCESS_BYTES)
+        self._shared, self._shared_bytes = shared, job.cluster_shared_bytes
+        self.shared_written = ctypes.create_string_buffer(self._shared_bytes + MAX_ACCESS_BYTES)
+        shared += header.rank * RANK_BYTES
+        self._shared_end = shared + job.shared_bytes
         self._local, self._local_written = (bytearray(header.local_bytes) for _ in range(2))
         spans = {
             symbol: (each.address, each.nbytes) for symbol, each in job.program.variables.items()
@@ -97,7 +99,7 @@ class Scene:
             call.objects[variable] = Object(type_, None, data)
             return
         if not size and isinstance(type_, ArrayType):  # dynamic shared memory
-            type_ = _sized(type_, self._shared + self._shared_bytes - word)
+            type_ = _sized(type_, self._shared_end - word)
         call.objects[variable] = Object(type_, word)
         if word >= LOCAL_WINDOW:
             call.regions += (Region(variable.name, type_, word, word, word + size),)

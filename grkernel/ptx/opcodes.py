@@ -15,13 +15,17 @@ STATE_SPACES = frozenset(["global", "shared", "local", "const", "param"])
 # How many coordinates each geometry of a texture has, padding included.
 COORDINATES = {"1d": 1, "2d": 2, "3d": 4, "a1d": 2, "a2d": 4, "cube": 4, "acube": 4}
 
+CLOCKS = ("%clock", "%clock64", "%clock_hi", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi")
+
 # The modifiers of PTX's memory consistency model.
 ACQUIRING = frozenset(["acquire", "acq_rel"])
 RELEASING = frozenset(["release", "acq_rel"])
 MEMORY_ORDERS = ACQUIRING | RELEASING | {"relaxed"}
-SCOPES = frozenset(["cta", "gpu", "sys"])
+SCOPES = frozenset(["cta", "cluster", "gpu", "sys"])
 # With one of these, an access is meant to see, or be seen by, threads that are still running.
 ORDERED = MEMORY_ORDERS | {"volatile", "mmio", "cg", "cv"}
+# The CPU engine's own, which say what an access was lowered from.
+LOWERED = frozenset(["indivisible", "mbarrier", "async_copy", "bulk", "async_proxy"])
 
 
 class Traits(NamedTuple):
@@ -89,20 +93,20 @@ _ROWS = {
     "atom": Traits(loads=True, stores=True, shows_order=True, varies=True),
     "red": Traits(loads=True, stores=True, no_output=True),
     "cp": Traits(indirect=True, no_output=True, takes_offset=True),
-    "mbarrier": Traits(indirect=True, may_write=True),
+    "mbarrier tensormap": Traits(indirect=True, may_write=True),
     "multimem tcgen05": Traits(may_write=True),
     "tex tld4 suld": Traits(is_texture=True, varies=True, addresses="dropped"),
     "txq suq sust sured": Traits(is_texture=True, addresses="dropped"),
     "prefetch prefetchu applypriority": Traits(is_hint=True, addresses="dropped"),
     "discard": Traits(is_hint=True),
-    "pmevent": Traits(is_hint=True, no_output=True),
+    "pmevent griddepcontrol setmaxnreg": Traits(is_hint=True, no_output=True),
     # Synchronisation
     "membar fence": Traits(is_fence=True, may_wait=True),
     "bar barrier": Traits(is_barrier=True, no_output=True, addresses="dropped"),
     "nanosleep": Traits(may_wait=True, no_output=True, addresses="dropped"),
     "shfl": _WARP._replace(addresses="copied"),
     "vote match": _WARP._replace(addresses="dropped"),
-    "redux": _WARP,
+    "redux elect": _WARP,
     "activemask": _WARP._replace(takes_mask=False),
     "mma": _MATRIX._replace(addresses="dropped"),
     "ldmatrix": _MATRIX._replace(indirect=True, addresses="dropped"),
@@ -123,7 +127,7 @@ _ROWS = {
     "mad": Traits(addresses="offset"),
     "and or xor not min max": Traits(is_cheap=True),
     "setp": Traits(is_cheap=True, addresses="dropped"),
-    "set testp isspacep createpolicy": Traits(addresses="dropped"),
+    "set testp isspacep getctarank createpolicy": Traits(addresses="dropped"),
     # The CPU engine's own
     "yield": Traits(is_internal=True, branches=True),  # lets other groups of threads run
     "host": Traits(is_internal=True, shows_order=True, varies=True),  # calls Python
@@ -135,6 +139,9 @@ _ROWS = {
     "accumulator": Traits(is_internal=True, varies=True),  # uses the registers of `wgmma`
     "sanitizer": Traits(is_internal=True, varies=True),  # for the instruments of `check`
     "probe": Traits(is_internal=True),  # shows its inputs to an instrument
+    "track": Traits(is_internal=True, no_output=True),  # a step of an asynchronous copy
+    "require": Traits(is_internal=True, no_output=True),  # faults unless its inputs keep a rule
+    "cluster": Traits(is_internal=True),  # arrives at the cluster's barrier, or tests it
     "named": Traits(is_internal=True),  # arrives at a barrier for some threads, or tests it
     "tally": Traits(is_internal=True),  # counts the votes at a barrier
     "loop": Traits(is_internal=True),  # should this iteration yield?

@@ -13,7 +13,10 @@ from grkernel.ptx.tokens import Tokens
 
 _COLOURS = dict(zip((".r", ".g", ".b", ".a"), ELEMENTS, strict=True))
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})(\.[xyzw]|)")
-_SPECIAL_VECTORS = ("%tid", "%ntid", "%ctaid", "%nctaid")
+_SPECIAL_VECTORS = (
+    *("%tid", "%ntid", "%ctaid", "%nctaid"),
+    *("%clusterid", "%nclusterid", "%cluster_ctaid", "%cluster_nctaid"),
+)
 # No graph is launched from the device, and the special vectors have three elements in use.
 _ALWAYS_ZERO = ("%current_graph_exec", *(f"{name}.w" for name in _SPECIAL_VECTORS))
 
@@ -105,17 +108,17 @@ class OperandParser:
                 inputs[-1], offset = self.parse_element_address(inputs[-1])
             else:
                 offset = parse_offset(tokens)
+            if offset and len(inputs) == 1 and (is_address or keeps_offset):
+                offsets[0] = offset
+            elif offset and len(inputs) == 2 and blank.opcode == "cp":
+                offsets[1] = offset
+            elif offset:
+                inputs[-1] = self.sum(inputs[-1], offset)
+            if is_address and "tensor" in blank.modifiers and tokens.accept(","):
+                inputs += self.group()  # the coordinates after a tensor map
             if is_address:
                 blank.require(tokens.accept("]"))
                 tokens.accept(".unified")  # Every address here is the same for the host.
-            if not offset:
-                continue
-            if len(inputs) == 1 and (is_address or keeps_offset):
-                offsets[0] = offset
-            elif len(inputs) == 2 and blank.opcode == "cp":
-                offsets[1] = offset
-            else:
-                inputs[-1] = self.sum(inputs[-1], offset)
         return blank._replace(
             outputs=tuple(outputs),
             inputs=tuple(inputs),

@@ -71,6 +71,11 @@ class Instruction(NamedTuple):
         return opcodes.TRAITS.get(self.opcode, opcodes.PLAIN)
 
     @property
+    def is_bulk_copy(self) -> bool:
+        """Or a wait for such copies."""
+        return self.opcode == "cp" and "bulk" in self.modifiers
+
+    @property
     def is_ordered(self) -> bool:
         return not opcodes.ORDERED.isdisjoint(self.modifiers)
 
@@ -127,12 +132,17 @@ def make(
     where: Location = NOWHERE,
 ) -> Instruction:
     opcode, *words = mnemonic.split(".")
-    modifiers = tuple(_SYNONYMS.get(word, word) for word in words if word not in TYPE_BITS)
+    modifiers = tuple(x for w in words if w not in TYPE_BITS for x in _SYNONYMS.get(w, (w,)))
     types = tuple(word for word in words if word in TYPE_BITS)
     return Instruction(opcode, modifiers, types, outputs, inputs, where)
 
 
-_SYNONYMS = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
+_SYNONYMS = {
+    "shared::cta": ("shared",),
+    "shared::cluster": ("shared", "distributed"),
+    "param::entry": ("param",),
+    "param::func": ("param",),
+}
 
 
 def jump(label: Label, location: Location = NOWHERE, guard: Register | None = None) -> Instruction:

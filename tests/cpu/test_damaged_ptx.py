@@ -71,7 +71,7 @@ def translates(ptx, level):
                 program.module.functions["f"],
                 program.bodies,
                 variant,
-                instruments_for(level, program),
+                instruments_for(level, program, program.module.functions["f"]),
             )
     except cu.GrKernelError:
         return False

@@ -34,7 +34,7 @@ def translate(body, functions="", level="bounds"):
         }}"""
     program = Program(ptx, Heap())
     variant = Variant("k", (64, 1, 1), level, POINTERS, Processor("", "", "+avx2"))
-    instruments = instruments_for(level, program)
+    instruments = instruments_for(level, program, program.kernel("k"))
     pipeline.translate(program.module.functions["k"], program.bodies, variant, instruments)
 
 

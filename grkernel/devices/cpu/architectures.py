@@ -9,6 +9,7 @@ from typing import NamedTuple
 from grkernel.compiler.image import Resources
 from grkernel.devices.cpu.groups import WARP_SIZE
 from grkernel.devices.cpu.layout import round_up
+from grkernel.devices.cpu.workspace import RESERVED_SHARED_BYTES
 from grkernel.errors import DeviceError
 from grkernel.hal.device import Limits
 from grkernel.hal.kernels import LARGEST_CLUSTER, PORTABLE_CLUSTER
@@ -35,7 +36,7 @@ class Architecture(NamedTuple):
     @property
     def reserved_shared_bytes(self) -> int:
         """What the driver takes in each block."""
-        return 1024 if self.number >= 80 else 0
+        return RESERVED_SHARED_BYTES if self.number >= 80 else 0
 
     @property
     def has_clusters(self) -> bool:

@@ -161,12 +161,21 @@ class CpuKernel(Function):
         level: str,
         added: Sequence[Instrument] = (),
     ) -> Job:
-        grid, block, shared_bytes, cooperative, _ = configuration
-        instruments = (*instruments_for(level, self.program), *added)
+        grid, block, shared_bytes, cooperative, cluster = configuration
+        instruments = (*instruments_for(level, self.program, self.code), *added)
+        variant = Variant(
+            self.code.name,
+            block,
+            level,
+            tuple(self._pointers_in(form)),
+            jit.host_processor(),
+            is_long=grid[0] * block[0] >= 2**31,
+            cluster=cluster or self.required_cluster,
+        )
         return Job(
             self.program,
             self.name,
-            self._specialise(block, grid[0] * block[0] >= 2**31, level, form, instruments),
+            self._specialise(variant, instruments),
             grid,
             shared_bytes,
             self.resident_blocks(prod(block), shared_bytes),
@@ -197,18 +206,9 @@ class CpuKernel(Function):
                 source=None if pointer.position in form.bare else pointer.source,
             )
 
-    def _specialise(
-        self,
-        block: Dim3,
-        is_long: bool,
-        level: str,
-        form: _PointerForm,
-        instruments: Sequence[Instrument],
-    ) -> Compiled:
-        key = block, is_long, level, form, *(instrument.name for instrument in instruments)
+    def _specialise(self, variant: Variant, instruments: Sequence[Instrument]) -> Compiled:
+        key = variant, *(instrument.name for instrument in instruments)
         if key not in self._compiled:
-            pointers = tuple(self._pointers_in(form))
-            variant = Variant(self.code.name, block, level, pointers, jit.host_processor(), is_long)
             with activity.span("compile", self.name, "cpu", "CPU translation, cache hit") as span:
                 self._compiled[key] = self._load(variant, instruments, span)
         return self._compiled[key]

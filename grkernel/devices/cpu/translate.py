@@ -26,7 +26,10 @@ from grkernel.devices.cpu.passes.graph import Routines
 from grkernel.devices.cpu.passes.house_accumulators import house_accumulators
 from grkernel.devices.cpu.passes.inline_calls import inline_calls
 from grkernel.devices.cpu.passes.link_subroutines import link_subroutines
+from grkernel.devices.cpu.passes.lower_bulk_copies import lower_bulk_copies
+from grkernel.devices.cpu.passes.lower_clusters import lower_clusters
 from grkernel.devices.cpu.passes.lower_matrices import lower_matrices
+from grkernel.devices.cpu.passes.lower_mbarriers import lower_mbarriers
 from grkernel.devices.cpu.passes.merge_thread_blocks import merge_thread_blocks
 from grkernel.devices.cpu.passes.order_blocks import order_blocks
 from grkernel.devices.cpu.passes.part_quotients import likely_quotients, part_quotients
@@ -65,13 +68,19 @@ def translate(
     after("house_accumulators", routines)
     routines = {each: lower_matrices(code, bool(instruments)) for each, code in routines.items()}
     after("lower_matrices", routines)
+    routines = {function: lower_bulk_copies(code) for function, code in routines.items()}
+    after("lower_bulk_copies", routines)
+    routines = {function: lower_mbarriers(code) for function, code in routines.items()}
+    after("lower_mbarriers", routines)
+    routines = {function: lower_clusters(code, variant) for function, code in routines.items()}
+    after("lower_clusters", routines)
     if not instruments:
         routines[kernel] = fold_ranges(routines[kernel], variant)
     after("fold_ranges", routines)
 
     code = [*chain(*routines.values())]
     widest = widest_group(variant.processor, code, bool(instruments))
-    whole_warps = any(map(sees_warps, only_instructions(code)))
+    whole_warps = variant.ranks > 1 or any(map(sees_warps, only_instructions(code)))
     groups = choose_groups(variant.block, whole_warps, widest)
     analyse = partial(_analyse, routines, _pointers_by_variable(kernel, variant), instruments)
     frontiers = analyse(groups)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 from grkernel.hal.kernels import Dim3
@@ -58,6 +59,12 @@ class Variant(NamedTuple):
     pointers: tuple[PointerParameter, ...]
     processor: Processor
     is_long: bool = False  # whether the grid has 2**31 threads or more along x
+    cluster: Dim3 | None = None
+
+    @property
+    def ranks(self) -> int:
+        """The thread blocks of a cluster."""
+        return prod(self.cluster or ())
 
 
 class Site(NamedTuple):
@@ -83,7 +90,7 @@ class Translation(NamedTuple):
     width: int
     by_rows: bool
     merged: int
-    workspace_bytes: int  # without dynamic shared memory, which comes last
+    workspace_bytes: int  # without the last rank's dynamic shared memory, which comes last
     shared_bytes: int  # static
     shared_variables: list[tuple[str, int, int]]  # symbol, offset and size, which is 0 if dynamic
     variables: list[str]  # the module's variables, in the order of `LaunchPlan.variables`

@@ -20,6 +20,12 @@ PATIENCE = 256  # rounds that a thread block may spin for before Python looks at
 # has addresses this high. A generic address of shared memory is simply its host address.
 LOCAL_WINDOW = 0x7A00 << 48
 
+# A cluster's shared memory is one space, where each thread block's starts at its rank times this.
+# As on a GPU, the low 18 bits of an address, which a `wgmma` descriptor holds, are the offset.
+RANK_BYTES = 1 << 18
+MAX_RANKS = 16
+RESERVED_SHARED_BYTES = 1024  # that a driver takes in each thread block, from sm_80 on
+
 
 class Request(IntEnum):
     """What native code calls Python for."""
@@ -44,7 +50,9 @@ class Request(IntEnum):
     WARP_MASK = 17
     ORIGIN_STATE = 18
     UNDEFINED = 19
-    OBSERVER = 20  # for an observer's instrument, of which a launch has one at most
+    COMPLETION_STATE = 20
+    UNFINISHED = 21
+    OBSERVER = 22  # for an observer's instrument, of which a launch has one at most
 
 
 class Use(IntEnum):
@@ -65,14 +73,18 @@ class SiteRecord(ctypes.Structure):
     """Describes one memory instruction to the slow path.
 
     `region` indexes the region that it must stay within if `is_known`, and otherwise the place
-    where it remembers the region that it used last.
+    where it remembers the region that it used last. A region of shared memory has a row for each
+    rank of the cluster.
     """
 
-    _fields_ = words("number region is_known bytes use stride jump")
+    _fields_ = words("number region is_known bytes use stride jump is_shared")
 
 
 class LaunchPlan(ctypes.Structure):
-    """A launch's configuration. It does not change while the launch runs."""
+    """A launch's configuration. It does not change while the launch runs.
+
+    With clusters, `first_block` and `blocks` count those, since a worker takes one at a time.
+    """
 
     _fields_ = (
         *words("code first_block blocks grid_x grid_y grid_z dynamic_shared shares variables"),
@@ -86,9 +98,11 @@ class Header(ctypes.Structure):
         ("data", ctypes.c_uint64 * (MAX_WIDTH * MAX_ACCESS_BYTES // 8)),
         ("escape", ctypes.c_uint64 * 64),  # a jmp_buf
         *words("host thread_state leader plan arguments budget deadline patience"),
-        *words("request site mask block group"),
-        *words("sanitizer origins observer"),  # each instrument's state in this worker; 0 at first
-        *words("waiter waiter_site"),  # the last to spin: its group * MAX_WIDTH + its lane
+        *words("request site mask block rank group"),
+        # Each instrument's state in this worker; 0 at first.
+        *words("sanitizer origins completion observer"),
+        *words("waiter waiter_block waiter_site"),  # the last to spin: group * MAX_WIDTH + lane
+        *words("polls_outside"),  # set when a kernel that waits reads global memory, or a clock
         *words("updates"),  # of global memory, by atomics, and by stores if the kernel polls
         *words("counters counter_bytes"),  # what changes even in a thread block that only waits
         *words(

@@ -22,6 +22,7 @@ ACCESSES = {
 _SUMS = (
     *(f"{access}_{name}" for access, names in ACCESSES.items() for name in ("requests", *names)),
     *("atomic_collisions", "instructions", "branches", "divergent_branches", "flops"),
+    *("bulk_copies", "bulk_bytes"),
 )
 
 
@@ -44,6 +45,7 @@ def counters_of(tallies: Iterable[Tally]) -> Counters:
         for name, number in _terms(tally):
             sums[name] += number
     moved_bytes = SECTOR_BYTES * sum(sums[f"global_{use}_sectors"] for use in USES)
+    moved_bytes += sums["bulk_bytes"]
     return {name: sums[name] for name in _SUMS} | {
         "active_lanes": sums["lanes"] / max(sums["instructions"], 1),
         "flops_per_byte": sums["flops"] / moved_bytes if moved_bytes else 0.0,
@@ -57,6 +59,8 @@ def _terms(tally: Tally) -> Iterator[tuple[str, int]]:
     yield "flops", tally.lanes * probe.flops
     if probe.kind == "branch":
         yield from (("branches", tally.executions), ("divergent_branches", tally.units))
+    elif probe.kind == "bulk":
+        yield from (("bulk_copies", tally.executions), ("bulk_bytes", tally.units))
     elif access in ACCESSES:
         special = {"ideal_sectors": tally.ideal, "conflicts": tally.units - tally.ideal}
         yield f"{access}_requests", tally.executions

@@ -19,7 +19,7 @@ from grkernel.devices.cpu.instructions.table import value_type
 from grkernel.devices.cpu.passes.find_provenance import Region
 from grkernel.devices.cpu.passes.uniformity import Uniformity
 from grkernel.devices.cpu.variant import PointerParameter
-from grkernel.devices.cpu.workspace import MAX_ACCESS_BYTES, SiteRecord, Use
+from grkernel.devices.cpu.workspace import MAX_ACCESS_BYTES, RANK_BYTES, SiteRecord, Use
 from grkernel.ptx.operands import Variable
 from grkernel.ptx.syntax import Instruction
 
@@ -62,6 +62,8 @@ class MemoryAccess:
         def touches_zone(lowest: Value, span: int) -> Value:
             if self.space == "generic":
                 lowest -= context.spaces.window(space)
+            if space == "shared" and context.spaces.ranks > 1:
+                lowest = (lowest + span & RANK_BYTES - 1) - span
             tests = (lowest + (span - start) < span + ZONE_BYTES[space] for start in starts)
             return reduce(or_, tests)
 
@@ -193,5 +195,6 @@ class MemoryAccess:
         )
         stride, jump = self.address.uniformity.stride or 0, self.address.uniformity.jump
         record = SiteRecord(number, index, region is not None, self.size, self.use, stride, jump)
+        record.is_shared = self.space == "shared"
         words = [getattr(record, field[0]) for field in record._fields_]
         return self.builder.table(f"site{number}", U64, words)

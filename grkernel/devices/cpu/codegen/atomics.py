@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from grkernel.devices.cpu import mbarrier
 from grkernel.devices.cpu.codegen.access import MemoryAccess
 from grkernel.devices.cpu.codegen.builder import F32, POINTER, U64, Cell, Type, Value, select
 from grkernel.devices.cpu.codegen.checks import Checks
@@ -19,14 +20,15 @@ from grkernel.devices.cpu.instructions.rounding import flush_single
 from grkernel.devices.cpu.instructions.table import BINARY, HALVES
 from grkernel.devices.cpu.instruments.interface import Hooks
 from grkernel.devices.cpu.workspace import MAX_ACCESS_BYTES, MAX_WIDTH, Use
-from grkernel.ptx.opcodes import MEMORY_ORDERS, SCOPES, STATE_SPACES
+from grkernel.ptx.opcodes import LOWERED, MEMORY_ORDERS, SCOPES, STATE_SPACES
 from grkernel.ptx.syntax import Instruction
 
 
-def _arrive(state: Value, count: Value) -> Value:
-    """On an mbarrier. The last arrival flips its phase, and expects everyone again."""
-    state -= count
-    return select((state & 2**32 - 1).eq(0), state ^ 2**63 | state >> 32 & 2**31 - 1, state)
+def _arrive(state: Value, change: Value) -> Value:
+    """On an mbarrier. With nothing outstanding, its phase flips, and expects everyone again."""
+    state += change
+    renewed = state ^ 1 << mbarrier.PHASE | state >> mbarrier.EXPECTED & mbarrier.MOST
+    return select((state & mbarrier.OUTSTANDING).eq(0), renewed, state)
 
 
 _UPDATES: dict[str, Callable[..., Value]] = {
@@ -36,14 +38,18 @@ _UPDATES: dict[str, Callable[..., Value]] = {
     "inc": lambda old, b: select(old >= b, 0, old + 1),
     "dec": lambda old, b: select(old.eq(0) | (old > b), b, old - 1),
     "arrive": _arrive,
-    "arrive_drop": lambda old, b: _arrive(old - (b << 32), b),
 }
-_MODIFIERS = MEMORY_ORDERS.union(SCOPES, STATE_SPACES, _UPDATES, ["noftz", "v2", "v4", "v8"])
+_MODIFIERS = MEMORY_ORDERS.union(
+    LOWERED, SCOPES, STATE_SPACES, _UPDATES, ["noftz", "v2", "v4", "v8"]
+)
+_FENCE_WORDS = frozenset(
+    ["gl", "sc", "mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"]
+)
 _WIDEST_EXCHANGE = 16  # bytes
 
 
 def emit_fence(context: EmitContext, op: Instruction) -> None:
-    op.require_modifiers(MEMORY_ORDERS | SCOPES | {"gl", "sc"})
+    op.require_modifiers(MEMORY_ORDERS | SCOPES | _FENCE_WORDS)
     # A thread block runs on one worker, so only the compiler could reorder within it.
     scope = ' syncscope("singlethread")' if "cta" in op.modifiers else ""
     context.builder.statement(f"fence{scope} seq_cst")
@@ -51,7 +57,7 @@ def emit_fence(context: EmitContext, op: Instruction) -> None:
 
 def emit_atomic(checks: Checks, hooks: list[Hooks], op: Instruction) -> None:
     context = checks.context
-    op.require_modifiers(_MODIFIERS | {"indivisible"})
+    op.require_modifiers(_MODIFIERS)
     access = MemoryAccess(context, checks.regions, op, Use.ATOMIC, op.vector_length)
     if access.count > 1 and "indivisible" not in op.modifiers:
         _forbid_shared(access)
@@ -107,9 +113,10 @@ def _from_scratch(access: MemoryAccess) -> list[Value]:
 
 def _forbid_shared(access: MemoryAccess) -> None:
     if access.space in ("shared", "generic"):
-        context, spaces = access.context, access.context.spaces
-        offset = access.generic(context.registers.expand(access.address)) - spaces.window("shared")
-        is_shared = offset < spaces.plan_value("dynamic_shared") + spaces.shared.end
+        context = access.context
+        is_shared = context.spaces.is_shared(
+            access.generic(context.registers.expand(access.address))
+        )
         message = "invalid address space: an atomic on a vector needs global memory, not shared"
         context.fault_where(access.op, is_shared, message)
 
@@ -128,7 +135,7 @@ class _Atomic:
             self.type, self.lanes = _bits_type(access), 0
             op.require(self.operation in ("cas", "exch"))
         elif self.is_float or self.lanes:
-            known = ("add", "min", "max") if self.is_half and self.lanes else ("add",)
+            known = ("add", "min", "max") if self.is_half else ("add",)
             op.require(self.is_float and self.operation in known)
         count = 2 if self.operation == "cas" else 1
         op.require(len(op.inputs) > count * access.count and len(op.outputs) in (0, access.count))

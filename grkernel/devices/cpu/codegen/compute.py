@@ -73,9 +73,8 @@ def emit_change_of_space(context: EmitContext, op: Instruction) -> None:
 def emit_space_test(context: EmitContext, op: Instruction) -> None:
     """`isspacep`."""
     spaces, address = context.spaces, context.registers.read(op.inputs[0], "u64")
-    shared_bytes = spaces.plan_value("dynamic_shared") + spaces.shared.end
     inside = {
-        "shared": address - spaces.window("shared") < shared_bytes,
+        "shared": spaces.is_shared(address),
         "local": address - LOCAL_WINDOW < 2**32,
         "param": address - spaces.arguments.to(U64) < spaces.parameters.size,
     }
@@ -84,5 +83,8 @@ def emit_space_test(context: EmitContext, op: Instruction) -> None:
         if variable.space == "const":
             inside["const"] |= address - spaces.address_of(variable) < variable.size
     inside["global"] = ~(inside["shared"] | inside["local"] | inside["const"])
+    if "distributed" not in op.modifiers:
+        own = spaces.for_own_rank(spaces.window("shared"))
+        inside["shared"] = address - own < spaces.shared_bytes()
     op.require(op.space in inside)
     context.registers.write(op.outputs[0], inside[op.space])

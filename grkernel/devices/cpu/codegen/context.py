@@ -37,7 +37,7 @@ class EmitContext:
         self.mask_type = Type("u", self.width)
         self.builder = IrBuilder(uses_avx512=variant.processor.has_avx512dq)
         self.spaces = Spaces(self.builder, kernel, frontiers, variant)
-        self.threads = Threads(self.builder, self.spaces, self.groups)
+        self.threads = Threads(self.builder, self.spaces, self.groups, variant.cluster)
         self.registers = Registers(self.builder, self.rules, self.threads)
         self.prefetcher = Prefetcher(frontiers, self.registers)
         self.sites: list[Site] = []

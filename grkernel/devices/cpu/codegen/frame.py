@@ -52,7 +52,7 @@ class GroupFrame:
             counters = find_counters(frontiers).intersection(kept)
         self.has_counters = bool(counters)
         for cell in context.registers.cells_of(counters):
-            self._offsets[cell] += context.groups.total * self.size
+            self._offsets[cell] += context.variant.ranks * context.groups.total * self.size
 
     def holds(self, variable: Register) -> bool:
         """Whether it lives here, and is not just saved here."""

@@ -14,6 +14,7 @@ from grkernel.devices.cpu.codegen.dispatch import Dispatch, MaskDispatch, PcDisp
 from grkernel.devices.cpu.codegen.frame import GroupFrame
 from grkernel.devices.cpu.codegen.matrix import Slots, emit_matrix_operation
 from grkernel.devices.cpu.codegen.matrix_warpgroups import Warpgroups
+from grkernel.devices.cpu.codegen.requirements import emit_requirement
 from grkernel.devices.cpu.codegen.runs import Run, Runs
 from grkernel.devices.cpu.codegen.schedule import HEADER, Schedule
 from grkernel.devices.cpu.codegen.textures import emit_texture_operation
@@ -28,7 +29,7 @@ from grkernel.devices.cpu.workspace import MAX_WIDTH, Request
 from grkernel.ptx.operands import PtxFunction, Register
 from grkernel.ptx.syntax import Instruction
 
-_WITHOUT_EFFECT = ("undefined", "nanosleep", "sanitizer", "probe")  # hooks emit the last two
+_WITHOUT_EFFECT = ("undefined", "nanosleep", "sanitizer", "probe", "track")  # or only in hooks
 _OF_WGMMA = ("warpgroup", "accumulator")
 _LARGE = 1500  # instructions of compact code
 
@@ -136,7 +137,10 @@ class _Emitter:
         context, field = self.context, self.context.spaces.field
         lane = self.dispatch.lanes_at(block).count_zeros("t").to(U64)
         self.builder.store(field("waiter"), context.threads.group.to(U64) * MAX_WIDTH + lane)
+        self.builder.store(field("waiter_block"), self.builder.load(field("block"), U64))
         self.builder.store(field("waiter_site"), lane.like(context.add_site(block.location)))
+        if block.has_time_limit:
+            self.builder.store(field("polls_outside"), lane.like(1))
 
     def emit_body(self, block: BasicBlock, mask: Value | None) -> None:
         context, registers = self.context, self.context.registers
@@ -160,6 +164,8 @@ class _Emitter:
                     self.assign(block, variable, copies.pop(variable))
         if self.waits and any(map(self.stores_globally, block.instructions)):
             context.count_progress(1)
+        if self.waits and any(op.traits.loads and self.is_global(op) for op in block.instructions):
+            self.builder.store(context.spaces.field("polls_outside"), self.builder.constant(U64, 1))
         condition = self.read_condition(block)
         for variable, value in copies.items():
             self.assign(block, variable, value)
@@ -172,8 +178,10 @@ class _Emitter:
         self.context.registers.assign(variable, value, self.context.active if blended else None)
 
     def stores_globally(self, op: Instruction) -> bool:
-        is_store = op.traits.stores and not op.traits.is_atomic
-        return is_store and self.context.rules.provenance.space(op) in ("global", "generic")
+        return op.traits.stores and not op.traits.is_atomic and self.is_global(op)
+
+    def is_global(self, op: Instruction) -> bool:
+        return self.context.rules.provenance.space(op) in ("global", "generic")
 
     def read_condition(self, block: BasicBlock) -> Value | None:
         """A flag if the lanes agree, and otherwise the mask of those for which it holds."""
@@ -205,6 +213,7 @@ class _Emitter:
         moves = list(zip(targets, masks, strict=True))
         for target, mask in moves:
             if not target:
+                self.schedule.cluster.leave(mask)
                 for hooks in self.hooks:
                     hooks.leave(block, mask)
         self.dispatch.step(block, moves)
@@ -246,6 +255,10 @@ class _Emitter:
             self.schedule.barriers.emit_tally(op)
         elif opcode == "named":
             self.schedule.barriers.emit_named(op)
+        elif opcode == "cluster":
+            self.schedule.cluster.emit(op)
+        elif opcode == "require":
+            emit_requirement(context, op)
         elif opcode == "loop":
             self.emit_loop_test(op, self.loop_states[block])
         elif opcode not in _WITHOUT_EFFECT:

@@ -49,14 +49,14 @@ class Accumulators:
         cells = 1 + max((max(_numbers(op)) for op in ops), default=0)
         self.state_bytes = round_up(ctypes.sizeof(WarpState) + _TAG_BYTES * cells, REGISTER_BYTES)
         self._warp_bytes = self.state_bytes + REGISTER_BYTES * cells
-        self._warps = context.spaces.reserve(self._warp_bytes * context.groups.total)
+        self._warps = context.spaces.reserve_for_each_rank(self._warp_bytes * context.groups.total)
         self._is_checked = context.variant.level != "off"
         self._tables: dict[tuple[int, ...], Value] = {}
         self.operands: list[int] = []  # the cells of the next product
 
     def warp(self, group: Value) -> Value:
         """The address of its `WarpState`, which its cells follow."""
-        return self._warps.at(group * self._warp_bytes)
+        return self._warps().at(group * self._warp_bytes)
 
     def table(self, cells: Sequence[int]) -> Value:
         if (key := tuple(cells)) not in self._tables:

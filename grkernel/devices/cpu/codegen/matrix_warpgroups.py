@@ -72,11 +72,12 @@ class Warpgroups(Hooks):
         self.faults = Faults(context)
         self.accumulators = Accumulators(context, self.faults)
         self._count = -(-context.groups.total // WARPS)
-        self._states = context.spaces.reserve(self._count * ctypes.sizeof(WarpgroupState))
+        self._states = context.spaces.reserve_for_each_rank(
+            self._count * ctypes.sizeof(WarpgroupState)
+        )
         self._a_registers = context.spaces.reserve(4 * REGISTER_BYTES)
         with self.builder.in_prologue():
-            size = context.spaces.plan_value("dynamic_shared") + context.spaces.shared.end
-            self._shared_bytes = size.to(U32)
+            self._shared_bytes = context.spaces.shared_bytes().to(U32)
             self._last_row = self._shared_bytes.apply("usub.sat", ROW_BYTES)
 
     def start_thread_block(self, number: Value) -> None:
@@ -104,14 +105,14 @@ class Warpgroups(Hooks):
         elif action == "wait_group":
             pending = context.registers.read(op.inputs[0], "u64")
             site = self.faults.sites(op, list(_MESSAGES.values()))
-            arguments = [group, context.frame, context.spaces.shared_start, pending, site]
+            arguments = [group, context.frame, context.spaces.own_shared(), pending, site]
             context.registers.write_results(op, self.builder.outline("wait", arguments, self._wait))
 
     def _warp(self, group: Value) -> Record:
         return Record(self.accumulators.warp(group), WarpState)
 
     def _warpgroup(self, group: Value) -> Record:
-        place = self._states.at(group / WARPS * ctypes.sizeof(WarpgroupState))
+        place = self._states().at(group / WARPS * ctypes.sizeof(WarpgroupState))
         return Record(place, WarpgroupState)
 
     def _entry(self, warpgroup: Record, number: Value) -> Record:
@@ -127,7 +128,7 @@ class Warpgroups(Hooks):
         row, cores = (read(each, "u32") for each in op.inputs[1:])
         core = row / CORE_ROWS
         address = descriptor.address(core / cores, core % cores, row % CORE_ROWS)
-        self.context.registers.write(op.outputs[0], address)
+        self.context.registers.write(op.outputs[0], self.context.spaces.for_own_rank(address))
 
     def _descriptor(self, operand: Operand, site: Value, matrix: str) -> Value:
         lanes = self.context.registers.read(operand, "u64") & DEFINED_BITS
@@ -139,7 +140,7 @@ class Warpgroups(Hooks):
     def _emit_product(self, op: Instruction) -> None:
         context, builder, registers = self.context, self.builder, self.context.registers
         form, a_registers, operands, metadata, scale_d = async_product_of(op)
-        group, shared = context.threads.group, context.spaces.shared_start
+        group, shared = context.threads.group, context.spaces.own_shared()
         site, accumulators = self.faults.sites(op, list(_MESSAGES.values())), self.accumulators
         b = self._descriptor(operands[-1][1], site, "b")
         a = b.like(0) if a_registers else self._descriptor(operands[0][1], site, "a")

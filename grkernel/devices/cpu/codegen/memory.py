@@ -17,12 +17,12 @@ from grkernel.devices.cpu.codegen.records import interleave, take_apart
 from grkernel.devices.cpu.instructions.table import value_type
 from grkernel.devices.cpu.instruments.interface import Hooks
 from grkernel.devices.cpu.workspace import Use
-from grkernel.ptx.opcodes import ORDERED, SCOPES, STATE_SPACES
+from grkernel.ptx.opcodes import LOWERED, ORDERED, SCOPES, STATE_SPACES
 from grkernel.ptx.operands import Variable
 from grkernel.ptx.syntax import Instruction
 
 _HINTS = frozenset(["ca", "cs", "lu", "wb", "wt", "nc", "weak", "v2", "v4", "v8"])
-_MODIFIERS = STATE_SPACES | ORDERED | SCOPES | _HINTS | {"indivisible", "async_proxy"}
+_MODIFIERS = STATE_SPACES | ORDERED | SCOPES | LOWERED | _HINTS
 _MOST_ELEMENTS_APART = 4  # further apart, a gather beats loading everything in between
 
 _Emit = Callable[..., list[Value]]  # takes an access and what it stores, and gives what it loads

@@ -9,7 +9,7 @@ from grkernel.devices.cpu.codegen.builder import U32, U64, Value
 from grkernel.devices.cpu.codegen.context import EmitContext
 from grkernel.devices.cpu.passes.find_provenance import Region
 from grkernel.devices.cpu.variant import PointerParameter
-from grkernel.devices.cpu.workspace import RegionRecord, Use
+from grkernel.devices.cpu.workspace import RANK_BYTES, RegionRecord, Use
 from grkernel.ptx.operands import Variable
 
 SHORT_SPACES = ("shared", "local")  # their addresses are 32-bit offsets
@@ -76,7 +76,10 @@ class Regions:
                 if _space(region) in SHORT_SPACES:
                     bounds = Bounds(bounds.first.to(U32), bounds.places.to(U32), alignment)
             self._bounds[key] = bounds
-        return self._bounds[key]
+        bounds = self._bounds[key]
+        if _space(region) == "shared":
+            return bounds._replace(first=self.context.spaces.for_own_rank(bounds.first))
+        return bounds
 
     def cached_bounds(self, cache: Value | int, use: Use, alignment: int, span: int) -> Bounds:
         size = RegionRecord.readable if use == Use.READ else RegionRecord.writable
@@ -91,6 +94,8 @@ class Regions:
                 writable = size.like(0) if read_only else size
                 generic = base + self.context.spaces.window(_space(region))
                 number = self._append(generic, size, writable)
+                for rank in range(1, self.context.spaces.ranks * (_space(region) == "shared")):
+                    self._append(generic + rank * RANK_BYTES, size, writable)
             self._entries[region] = _RegionRow(number, base, size, writable)
         return self._entries[region]
 
@@ -102,9 +107,9 @@ class Regions:
             size = (
                 spaces.plan_value("dynamic_shared") if region.external else zero.like(region.size)
             )
-            return spaces.address_of(region), size, region.space in ("const", "param")
+            return spaces.first_address_of(region), size, region.space in ("const", "param")
         if region == "shared":
-            return zero, spaces.plan_value("dynamic_shared") + spaces.shared.end, False
+            return zero, spaces.shared_bytes(), False
         if region == "param":
             return spaces.arguments.to(U64), zero.like(spaces.parameters.size), True
         return zero, zero.like(spaces.local_bytes if region == "local" else -1), False

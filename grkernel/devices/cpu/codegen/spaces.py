@@ -8,13 +8,14 @@ and would overrun into the next variable. A kernel without such accesses has no 
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 
 from grkernel.devices.cpu import workspace
-from grkernel.devices.cpu.codegen.builder import BOOL, POINTER, U64, IrBuilder, Value
+from grkernel.devices.cpu.codegen.builder import BOOL, POINTER, U64, IrBuilder, Type, Value
 from grkernel.devices.cpu.layout import SpaceLayout, parameter_layout, round_up
 from grkernel.devices.cpu.passes.find_frontiers import Frontiers
 from grkernel.devices.cpu.variant import PointerParameter, Variant
-from grkernel.devices.cpu.workspace import Header, LaunchPlan, RegionRecord
+from grkernel.devices.cpu.workspace import RANK_BYTES, Header, LaunchPlan, RegionRecord
 from grkernel.ptx.operands import PtxFunction, Variable
 from grkernel.ptx.syntax import Instruction, Refusal, variables_in
 
@@ -30,6 +31,7 @@ class Spaces:
     ) -> None:
         self.builder = builder
         self.workspace = Value(builder, POINTER, 0, "%workspace")
+        self.ranks = variant.ranks
         code = frontiers.instructions()
         used = _variables_used(code)
         self.parameters = parameter_layout(kernel)
@@ -53,8 +55,9 @@ class Spaces:
         self.arguments = self.reserve(self.parameters.size)
         accesses = sum(i.traits.is_access for i in code)
         self.most_regions = len(variant.pointers) + 2 * accesses + 3  # code may be emitted twice
+        self.most_regions += (self.ranks - 1) * (len(self.shared.offsets) + 1)
         self.regions = self.reserve(self.most_regions * ctypes.sizeof(RegionRecord))
-        self.red_zones = self.reserve(16 * len(self.shared.gaps + self.local.gaps), 8)
+        self.red_zones = self.reserve(16 * len(self.shared.gaps * self.ranks + self.local.gaps), 8)
         self._addresses: dict[Variable, Value] = {}
         with builder.in_prologue():
             # The copy is aligned, for kernels that take the address of a parameter.
@@ -70,11 +73,21 @@ class Spaces:
         with self.builder.in_prologue():
             return self.workspace.at(start)
 
+    def reserve_for_each_rank(self, size: int) -> Callable[[], Value]:
+        """Calling the result gives the part of the running thread block."""
+        size = round_up(size, workspace.CACHE_LINE)
+        start = self.reserve(self.ranks * size)
+        return lambda: start.at(self._rank(U64) * size) if self.ranks > 1 else start
+
+    def _rank(self, type: Type) -> Value:
+        return self.builder.load(self.field("rank"), type)
+
     def reserve_shared(self) -> None:
         """This comes last, since dynamic shared memory follows it."""
         # Inactive lanes write back what they read, which must not be the header: others write that.
         self.size = max(self.size, ctypes.sizeof(Header) + workspace.OVERSHOOT)
-        self.shared_start = self.reserve(self.shared.end, workspace.ALIGNMENT)
+        other_ranks = (self.ranks - 1) * RANK_BYTES
+        self.shared_start = self.reserve(other_ranks + self.shared.end, workspace.ALIGNMENT)
         self._list_red_zones()
 
     def zone_starts(self, space: str) -> list[int]:
@@ -83,7 +96,9 @@ class Spaces:
     def _list_red_zones(self) -> None:
         """Fill the table of (address, size) that the slow path searches."""
         builder, table = self.builder, self.red_zones
-        zones = [(space, start) for space in ZONE_BYTES for start in self.zone_starts(space)]
+        ranks = range(0, self.ranks * RANK_BYTES, RANK_BYTES)
+        zones = [("shared", rank + start) for rank in ranks for start in self.shared.gaps]
+        zones += [("local", start) for start in self.local.gaps]
         with builder.in_prologue():
             builder.store(self.field("red_zones"), table)
             builder.store(self.field("red_zone_rows"), builder.constant(U64, len(zones)))
@@ -103,8 +118,29 @@ class Spaces:
         load = self.builder.load
         return load(self.arguments.at(pointer.offset), U64), load(extent, U64)
 
+    def shared_bytes(self) -> Value:
+        """Of one thread block."""
+        return self.plan_value("dynamic_shared") + self.shared.end
+
+    def for_own_rank(self, address: Value) -> Value:
+        """Moves an address in the shared memory of rank 0 to the running thread block's."""
+        return address + self._rank(address.type) * RANK_BYTES if self.ranks > 1 else address
+
+    def own_shared(self) -> Value:
+        """A pointer to the running thread block's shared memory."""
+        return self.shared_start.at(self.for_own_rank(self.builder.constant(U64, 0)))
+
+    def is_shared(self, generic: Value) -> Value:
+        """Whether it is in the shared memory of any thread block of the cluster."""
+        return generic - self.window("shared") < self.shared_bytes() + (self.ranks - 1) * RANK_BYTES
+
     def address_of(self, variable: Variable) -> Value:
         """Its address in its own space."""
+        address = self.first_address_of(variable)
+        return self.for_own_rank(address) if variable.space == "shared" else address
+
+    def first_address_of(self, variable: Variable) -> Value:
+        """The same, for rank 0."""
         if variable.space in ("shared", "local"):
             layout = self.shared if variable.space == "shared" else self.local
             return self.builder.constant(U64, layout.offsets[variable])

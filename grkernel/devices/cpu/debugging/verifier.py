@@ -118,6 +118,9 @@ PROMISES: dict[str, list[Callable[[Any], Iterator[str]]]] = {
     "promote_parameters": [_only_kernel_parameters],
     "house_accumulators": [_targets_resolve],
     "lower_matrices": [_none_left("a matrix instruction", lambda op: op.traits.is_matrix)],
+    "lower_bulk_copies": [_none_left("a bulk copy", lambda op: op.is_bulk_copy)],
+    "lower_mbarriers": [_none_left("an mbarrier", lambda op: op.opcode == "mbarrier")],
+    "lower_clusters": [_none_left("an address to map", lambda op: op.opcode == "mapa")],
     "fold_ranges": [],
     "expand_instructions": [
         _targets_resolve,

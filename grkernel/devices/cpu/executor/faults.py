@@ -15,13 +15,23 @@ from grkernel.devices.cpu.executor.kernel_memory import (
     ThreadMemory,
     call_argument,
     in_red_zone,
+    region_at,
 )
 from grkernel.devices.cpu.executor.places import locate, plain_name
 from grkernel.devices.cpu.variant import Site
-from grkernel.devices.cpu.workspace import LOCAL_WINDOW, MAX_WIDTH, Header, Request, Use
+from grkernel.devices.cpu.workspace import (
+    LOCAL_WINDOW,
+    MAX_RANKS,
+    MAX_WIDTH,
+    RANK_BYTES,
+    Header,
+    Request,
+    Use,
+)
 from grkernel.devices.stack import SETTING, stack_bytes
 from grkernel.errors import GrKernelError, KernelFault, StackFrame, UnsupportedError
 from grkernel.hal.kernels import Dim3
+from grkernel.wording import count
 
 _VERBS = {Use.READ: "read", Use.WRITE: "write", Use.ATOMIC: "atomic update"}
 NULL_PAGE = 1 << 16
@@ -100,7 +110,7 @@ def fault(
 
 def deadlock(job: Job, header: Header) -> KernelFault:
     site = job.compiled.translation.sites[header.waiter_site]
-    waiter = job.groups.place(header.block, *divmod(header.waiter, MAX_WIDTH))
+    waiter = job.groups.place(header.waiter_block, *divmod(header.waiter, MAX_WIDTH))
     detail = "every thread that has not ended is waiting, and nothing changes"
     return fault_at(job, site, *waiter, "deadlock", detail)
 
@@ -128,7 +138,7 @@ def _calls(job: Job, frames: list[StackFrame], lines: list[tuple[int, int]]) -> 
     calls = ((callee.function, line) for (callee, _), (_, line) in pairwise(own))
     for (function, line), repeats in groupby(calls):
         place, quoted = job.program.describe([line])
-        times = f", {count:,} times" if (count := len(list(repeats))) > 1 else ""
+        times = f", {number:,} times" if (number := len(list(repeats))) > 1 else ""
         texts.append(f"\nin {function}, called from {place}{times}{quoted}")
     if (more := len(texts) - _MOST_CALLS) > 1:
         texts[_MOST_CALLS - 1 : -1] = [f"\n... {more:,} more calls"]
@@ -173,6 +183,8 @@ def fault_of(job: Job, header: Header) -> GrKernelError:
         words = header.data[lane::MAX_WIDTH]
         numbers = (ctypes.c_int64(word).value for word in words)
         problem, _, detail = site.message.format(*numbers, unsigned=words).partition(": ")
+        if problem.startswith("the CPU device does not support"):
+            return UnsupportedError(str(fault(job, header, lane, problem, detail)))
         kind = problem.partition(" ")[0]
         kind = kind if kind in ("out-of-bounds", "misaligned") else "illegal"
         return fault(job, header, lane, problem, detail, kind=kind)
@@ -188,6 +200,10 @@ def _explain(job: Job, header: Header, site: Site, address: int) -> tuple[str, s
         return "illegal", "atomics work on global and shared memory, not on a thread's variables"
     if address >= LOCAL_WINDOW and not site.variable and in_red_zone(header, address):
         return "out-of-bounds", "the address is between two variables in the thread's local memory"
+    rank = (address - region_at(header, len(job.compiled.variant.pointers)).base) // RANK_BYTES
+    if "mapa" in job.program.ptx and job.ranks <= rank < MAX_RANKS and site.space != "global":
+        blocks = count(job.ranks, "block")
+        return "out-of-bounds", f"the address is of rank {rank}, and the cluster has {blocks}"
     place = locate(job, header, site, address)
     misaligned = f"the address must be a multiple of {site.size}" if address % site.size else ""
     if place is None:

@@ -14,7 +14,7 @@ from grkernel.devices.cpu.executor.monitor import Monitor
 from grkernel.devices.cpu.groups import Groups
 from grkernel.devices.cpu.program import Program
 from grkernel.devices.cpu.variant import Translation, Variant
-from grkernel.devices.cpu.workspace import LaunchPlan
+from grkernel.devices.cpu.workspace import RANK_BYTES, LaunchPlan
 from grkernel.hal.kernels import Dim3
 from grkernel.hal.memory import Memory
 
@@ -51,19 +51,21 @@ class Job:
         self.grid = grid
         self._grid_barrier = grid_barrier  # A job that has one is run once.
         self.monitors = monitors
-        self.resident_blocks = resident_blocks  # No more may wait for each other.
+        self.ranks = ranks = compiled.variant.ranks
+        self.resident_clusters = max(resident_blocks // ranks, 1)  # No more may wait together.
         self.is_serial = False  # whether a second worker starts only for a thread block that waits
         self.groups = Groups(
             compiled.variant.block, translation.width, translation.by_rows, translation.merged
         )
         self.workspace_bytes = translation.workspace_bytes + shared_bytes
-        self.shared_bytes = translation.shared_bytes + shared_bytes
+        self.shared_bytes = translation.shared_bytes + shared_bytes  # of each thread block
+        self.cluster_shared_bytes = (ranks - 1) * RANK_BYTES + self.shared_bytes
         addresses = [program.variables[symbol].address for symbol in translation.variables]
         self._variables = (ctypes.c_uint64 * len(addresses))(*addresses)
         self.plan = LaunchPlan(
             compiled.library.addresses["kernel"],
             0,
-            prod(grid),
+            prod(grid) // ranks,
             *grid,
             shared_bytes,
             # A thread block that waits for the next one must not have claimed it.
@@ -76,3 +78,11 @@ class Job:
             ctypes.addressof(program.stack_limit),
         )
         self.plan_address = ctypes.c_void_p(ctypes.addressof(self.plan))
+
+    def cluster_of(self, block: int) -> int:
+        """The number by which workers take a thread block."""
+        number, scale = 0, 1
+        for extent, size in zip(self.grid, self.compiled.variant.cluster or (1, 1, 1), strict=True):
+            block, index = divmod(block, extent)
+            number, scale = number + index // size * scale, scale * extent // size
+        return number

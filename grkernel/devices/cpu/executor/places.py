@@ -59,7 +59,7 @@ def locate(job: Job, header: Header, site: Site, address: int) -> Place | None:
             if not place.distance_to(address):
                 return place
     if site.region >= 0:
-        region = region_at(header, site.region)
+        region = region_at(header, site.region + header.rank * (site.space == "shared"))
         return Place(_name(site.space, site.variable), region.base, region.readable, site.size)
     near = (
         place
@@ -76,10 +76,12 @@ def _parameters(job: Job, header: Header) -> Iterator[Place]:
 
 
 def _variables(job: Job, header: Header, item_size: int) -> Iterator[Place]:
-    shared = region_at(header, len(job.compiled.variant.pointers))
-    for symbol, offset, size in job.compiled.translation.shared_variables:
-        size = size or shared.readable - offset
-        yield Place(_name("shared", symbol), shared.base + offset, size, item_size)
+    for rank in range(job.ranks):
+        shared = region_at(header, len(job.compiled.variant.pointers) + rank)
+        owner = f" of rank {rank}" * (rank != header.rank)
+        for symbol, offset, size in job.compiled.translation.shared_variables:
+            size = size or shared.readable - offset
+            yield Place(_name("shared", symbol) + owner, shared.base + offset, size, item_size)
     for symbol, memory in job.program.variables.items():
         name = _name(job.program.module.variables[symbol].space, symbol)
         yield Place(name, memory.address, memory.nbytes, item_size)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 _IDLE_ROUNDS = 16
+_IDLE_CALLS = 8
 _MOST_ROUNDS = 1 << 16
 # Seconds, for each thread of the launch, so that waiting never fills the cores.
 _LONGEST_NAP = 100e-6
@@ -20,15 +21,22 @@ class Stall:
         self._state: int | None = None
         self._idle = False
         self._asked = False
+        self._alone = 0  # calls in a row at which it was idle, and polled only shared memory
         self._rounds = _IDLE_ROUNDS
         self._nap = 0.0
 
-    def wants_another_block(self, state: int) -> bool:
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether it waits for its own threads alone, which all wait too."""
+        return self._alone > _IDLE_CALLS
+
+    def wants_another_block(self, state: int, polls_outside: int) -> bool:
         """Whether it may be waiting for a thread block that has not started. True at most once."""
         self._idle, self._state = state == self._state, state
         self.seen = time.monotonic()
         self.changed = self.changed if self._idle else self.seen
-        if self._asked:
+        self._alone = self._alone + 1 if self._idle and not polls_outside else 0
+        if self._asked or not polls_outside:
             return False
         self._asked = self._idle or self.seen - self._since > _LONG_SECONDS
         return self._asked

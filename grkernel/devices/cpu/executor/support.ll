@@ -39,7 +39,9 @@ define void @work(ptr %self, ptr %leader) nounwind noinline {
   SET Header.heap %self, 0
   SET Header.sanitizer %self, 0
   SET Header.origins %self, 0
+  SET Header.completion %self, 0
   SET Header.observer %self, 0
+  SET Header.rank %self, 0
   SET Header.deadline %self, 0
   SET Header.budget %self, $BUDGET
   %state = call ptr @PyEval_SaveThread()
@@ -195,6 +197,16 @@ define internal ptr @region_at(ptr %self, i64 %index) alwaysinline {
   ret ptr %region
 }
 
+define internal ptr @region_of(ptr %self, ptr %site) alwaysinline {
+  %first = GET SiteRecord.region %site
+  %is.shared = GET SiteRecord.is_shared %site
+  %rank = GET Header.rank %self
+  %further = mul i64 %rank, %is.shared
+  %index = add i64 %first, %further
+  %region = call ptr @region_at(ptr %self, i64 %index)
+  ret ptr %region
+}
+
 ; Find the region for an address, among the launch's own and then in the heap. Copy it to %cache.
 define internal i1 @look_up(ptr %self, ptr %cache, i64 %use, i64 %address, i64 %bytes) noinline {
 entry:
@@ -275,8 +287,7 @@ entry:
   %bytes = GET SiteRecord.bytes %site
   %use = GET SiteRecord.use %site
   %has.region = GET SiteRecord.is_known %site
-  %index = GET SiteRecord.region %site
-  %region = call ptr @region_at(ptr %self, i64 %index)
+  %region = call ptr @region_of(ptr %self, ptr %site)
   %local.bytes = GET Header.local_bytes %self
   %addresses = getelementptr i8, ptr %self, i64 $Header.addresses
   %low.bits = sub i64 %bytes, 1
@@ -422,8 +433,7 @@ define void @transfer_strided(ptr %self, ptr %site, i64 %mask, i64 %first, i64 %
   %bytes = GET SiteRecord.bytes %site
   %stride = GET SiteRecord.stride %site
   %use = GET SiteRecord.use %site
-  %index = GET SiteRecord.region %site
-  %region = call ptr @region_at(ptr %self, i64 %index)
+  %region = call ptr @region_of(ptr %self, ptr %site)
   %low = call i64 @llvm.cttz.i64(i64 %mask, i1 true)
   %leading = call i64 @llvm.ctlz.i64(i64 %mask, i1 true)
   %high = sub i64 63, %leading

@@ -65,7 +65,7 @@ class WorkerPool:
         self._output: list[tuple[int, bytes]] = []
         self._output_bytes = 0
         self._stalls: dict[int, Stall] = {}
-        self._most_blocks = job.resident_blocks
+        self._most_blocks = job.resident_clusters
         self._next_survey = 0.0
         self.monitors: list[Monitor] = []  # made when an instrument first calls Python
         self._began, self._time_limit = time.monotonic(), time_limit.get()
@@ -105,7 +105,12 @@ class WorkerPool:
         `state` is a checksum that changes when the thread block makes progress.
         """
         stall = self._stalls.setdefault(header.block, Stall())
-        wants_another = stall.wants_another_block(state)
+        polls_outside, header.polls_outside = header.polls_outside, 0
+        wants_another = stall.wants_another_block(state, polls_outside)
+        if stall.is_hopeless:
+            for monitor in self.monitors:
+                monitor.on_deadlock(header)
+            raise deadlock(self.job, header)
         if self._unclaimed() and not self._is_full():
             if wants_another and not _started(self.assist):
                 self._most_blocks = self._helpers + 1
@@ -129,9 +134,10 @@ class WorkerPool:
             if patience:
                 raise deadlock(self.job, header)
             return
+        units = "clusters" if self.job.ranks > 1 else "blocks"
         raise KernelFault(
-            f"kernel {self.job.name}: deadlock: {workers:,} blocks are waiting, and the other "
-            f"{left:,} cannot start until one ends. At most {self._most_blocks:,} blocks of this "
+            f"kernel {self.job.name}: deadlock: {workers:,} {units} are waiting, and the other "
+            f"{left:,} cannot start until one ends. At most {self._most_blocks:,} {units} of this "
             "size run at once, and a GPU has such a limit too. Launch fewer, or end the kernel "
             "where its blocks wait for each other",
             kernel=self.job.name,

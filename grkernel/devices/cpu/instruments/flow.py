@@ -11,6 +11,8 @@ from grkernel.ptx.graphs import reachable
 from grkernel.ptx.operands import Operand, Register
 from grkernel.ptx.syntax import Instruction
 
+_OBSERVING = ("sanitizer", "probe", "require")
+
 
 def computes(op: Instruction) -> bool:
     """Whether it only computes its outputs from its inputs."""
@@ -24,7 +26,7 @@ class Flow:
         self.users: dict[Operand, list[Instruction]] = defaultdict(list)
         self._copies: dict[Operand, list[Operand]] = defaultdict(list)
         for op in instructions_in(blocks):
-            for operand in op.inputs if op.opcode not in ("sanitizer", "probe") else ():
+            for operand in op.inputs if op.opcode not in _OBSERVING else ():
                 self.users[operand].append(op)
         for block in blocks:
             for variable, value in block.copies.items():

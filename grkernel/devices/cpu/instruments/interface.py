@@ -41,6 +41,12 @@ class Hooks:
     def start_thread_block(self, number: Value) -> None:
         """Before a thread block runs."""
 
+    def resume_thread_block(self, number: Value) -> None:
+        """Before each turn of a thread block that shares its cluster with others."""
+
+    def end_thread_block(self) -> None:
+        """After each such turn that leaves it no threads."""
+
     def start_group(self) -> None:
         """Before a group's first instruction."""
 
@@ -64,3 +70,6 @@ class Hooks:
 
     def end_round(self, opens: Value) -> None:
         """After every group has had a turn. `opens` is whether a barrier opens."""
+
+    def open_cluster_barrier(self) -> None:
+        """When it opens, once for each thread block."""

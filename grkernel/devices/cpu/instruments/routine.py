@@ -26,9 +26,14 @@ class BitField(NamedTuple):
 
 
 class Routine:
-    """Code that uses an instrument's state in its worker. Indexing gives that state's words."""
+    """Code that uses an instrument's state in its worker. Indexing gives that state's words.
+
+    The state ends in `blocks`, with a `block_type` for each rank of the cluster. Indexing gives the
+    words of the running thread block's too.
+    """
 
     state_type: ClassVar[type[ctypes.Structure]]
+    block_type: ClassVar[type[ctypes.Structure]]
     name: ClassVar[str]  # of the field of `Header` that points to the state; it prefixes routines
 
     def __init__(self, builder: IrBuilder) -> None:
@@ -62,8 +67,17 @@ class Routine:
     def header(self, name: str) -> Value:
         return self.workspace.at(getattr(Header, name).offset)
 
-    def place(self, name: str) -> Value:
-        return self.state.at(getattr(self.state_type, name).offset)
+    def current(self, name: str) -> Value:
+        """A word of the header."""
+        return self.builder.load(self.header(name), U64)
+
+    def place(self, name: str, rank: Value | None = None) -> Value:
+        if hasattr(self.state_type, name):
+            return self.state.at(getattr(self.state_type, name).offset)
+        block = self.place("blocks").at(
+            (rank or self.current("rank")) * ctypes.sizeof(self.block_type)
+        )
+        return block.at(getattr(self.block_type, name).offset)
 
     def __getitem__(self, name: str) -> Value:
         return self.builder.load(self.place(name), U64)

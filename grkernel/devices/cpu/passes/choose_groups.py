@@ -10,6 +10,7 @@ from grkernel.hal.kernels import Dim3
 from grkernel.ptx.operands import Immediate, Label, Special
 from grkernel.ptx.syntax import Instruction, Statement, only_instructions
 
+_REVEALING = ("%lane", "%warpid", "%cluster", "%ncluster")  # Those of clusters forbid merging.
 _NARROWEST = 8
 _SHORT_KERNEL, _MEDIUM_KERNEL = 300, 600  # statements
 _MANY_DOUBLES = 1500  # Half as many lanes then take LLVM half the time, and run a tenth slower.
@@ -19,10 +20,11 @@ def sees_warps(op: Instruction) -> bool:
     # Older code relies on a warp's lockstep, and shows it only by its volatile accesses.
     return (
         op.traits.is_warp_primitive
+        or op.opcode in ("cluster", "track")
         or (op.traits.is_barrier and op.inputs != (Immediate(0),))
         or not {"warp", "volatile"}.isdisjoint(op.modifiers)
         or any(
-            isinstance(operand, Special) and operand.name.startswith(("%lane", "%warpid"))
+            isinstance(operand, Special) and operand.name.startswith(_REVEALING)
             for operand in op.inputs
         )
     )

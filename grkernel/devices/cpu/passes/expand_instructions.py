@@ -13,6 +13,7 @@ from grkernel.devices.cpu.layout import round_up
 from grkernel.devices.cpu.passes.find_warp_waits import WarpWaits
 from grkernel.devices.cpu.passes.graph import Routines
 from grkernel.devices.cpu.passes.lower_instructions import lower_instruction
+from grkernel.devices.cpu.workspace import RESERVED_SHARED_BYTES
 from grkernel.ptx.operands import Immediate, Label, Operand, Register, Special, Variable
 from grkernel.ptx.parse_body import assemble
 from grkernel.ptx.syntax import Instruction, Statement, jump, make, only_instructions
@@ -20,7 +21,11 @@ from grkernel.ptx.syntax import Instruction, Statement, jump, make, only_instruc
 _BARRIER_WORDS = {"cta", "sync", "aligned", "arrive", "red", "popc", "and", "or"}
 # The driver sets some shared memory aside, where cooperative groups keep tiles of several warps.
 _RESERVED_SHARED = [(Special(f"%reserved_smem_offset_{name}"),) for name in ("begin", "0", "1")]
-_RESERVED_BYTES = 1024
+_ELECT = """
+    .reg .b32 there, lowest;
+    vote.sync.ballot.b32 there, 1, mask; neg.s32 lowest, there; and.b32 lowest, lowest, there;
+    bfind.u32 lowest, lowest; setp.eq.u32 is_elected, lowest, %laneid; mov.u32 lane, lowest;
+"""
 _ARRIVE = ".reg .b32 ticket; named.arrive ticket, number, count, vote;"
 _WAIT = """
     .reg .pred open;
@@ -46,7 +51,7 @@ class _Expander:
         self.counts_arrivals = counts_arrivals
         self.waits = waits
         self.together: Operand | None = None  # a mask whose lanes have not parted since they met
-        self.reserved = Variable("reserved", "shared", _RESERVED_BYTES, 16)
+        self.reserved = Variable("reserved", "shared", RESERVED_SHARED_BYTES, 16)
         self.carry = Register("%carry", "pred")
         self.exchanged = {type: Register("%exchange", type) for type in ("pred", "b32", "b64")}
 
@@ -89,6 +94,16 @@ class _Expander:
             yield from self.expand_warp(make("syncwarp", (), instruction.inputs, where))
         elif traits.is_barrier:
             yield from self.expand_barrier(instruction)
+        elif opcode == "elect":
+            instruction.require(len(instruction.outputs) == 2 and len(instruction.inputs) == 1)
+            names = dict(
+                zip(
+                    ("lane", "is_elected", "mask"),
+                    instruction.outputs + instruction.inputs,
+                    strict=True,
+                )
+            )
+            yield from self.expand_all(assemble(_ELECT, where, **names))
         elif traits.is_warp_primitive and "sync" in instruction.modifiers:
             yield from self.expand_warp(instruction)
         elif traits.reads_carry or "cc" in instruction.modifiers:

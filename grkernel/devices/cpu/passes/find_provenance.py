@@ -24,6 +24,7 @@ class _NoRegion(Enum):
 Region = PointerParameter | Variable
 Pointers = Mapping[tuple[Operand, int], PointerParameter]  # by parameter, and the offset in that
 _Origin = Region | _NoRegion
+_REMAINDERS = frozenset(Immediate(2**bits - 1) for bits in range(1, 11))  # `p & 15` is a number
 
 
 class Provenance:
@@ -99,9 +100,11 @@ class Provenance:
         origins = [origin for origin in known if origin is not None]
         if len(origins) < len(inputs):
             return None
-        if opcode == "setp":
+        is_remainder = opcode == "and" and inputs[-1] in _REMAINDERS
+        if opcode == "setp" or is_remainder:
             return _NoRegion.NUMBER
-        if len(origins) == len(instruction.outputs) == 1 and instruction.traits.is_move:
+        is_move = instruction.traits.is_move or opcode == "firstlane"
+        if len(origins) == len(instruction.outputs) == 1 and is_move:
             narrowed = opcode != "cvta" and instruction.outputs[0].bits < 64
             return origins[0] if not narrowed or _is_short(origins[0]) else _scrambled(origins)
         if opcode == "add" and len(origins) == 2:

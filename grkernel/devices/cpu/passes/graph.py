@@ -25,6 +25,7 @@ class BasicBlock:
         self.yield_kind = yield_kind
         self.location = location
         self.aligned = False  # on a barrier: every thread that waits must do so at this one
+        self.has_time_limit = False  # on a spin: a clock may end it
         self.instructions: list[Instruction] = []
         self.condition: Register | None = None
         self.successors: list[BasicBlock | None] = []  # if true, if false; None ends the thread

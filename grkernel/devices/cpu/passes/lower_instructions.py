@@ -1,7 +1,6 @@
 """Rewrites complex instructions as simpler PTX, whose loads and stores get the usual checks.
 
-An asynchronous copy ends at once, so there is never anything to wait for. An mbarrier holds its
-phase in the top bit, then its expected and its pending count, in 32 bits each.
+An asynchronous copy ends at once, so there is never anything to wait for.
 """
 
 from __future__ import annotations
@@ -12,25 +11,10 @@ from grkernel.ptx.operands import Immediate, Operand, Register
 from grkernel.ptx.parse_body import assemble
 from grkernel.ptx.syntax import Instruction, Refusal, Statement, make
 
-_MBARRIER_WORDS = frozenset(["shared", "acquire", "release", "cta", "parity", "noComplete"])
-
-_MBARRIER_INIT = """
-    .reg .b64 state;
-    mov.b64 state, {{operand, operand}};
-    st.relaxed{space}.b64 [at+{offset}], state;
-"""
-_MBARRIER_ARRIVE = "atom.acq_rel{space}.{action}.b64 result, [at+{offset}], operand;"
-_MBARRIER_TEST = """
-    .reg .b64 state, phase;
-    ld.acquire{space}.b64 state, [at+{offset}];
-    shl.b64 phase, operand, {shift};
-    xor.b64 state, state, phase;
-    setp.lt.s64 result, state, 0;
-"""
 _COPY = """
     .reg .b32 a, b, c, d;
     ld.global{type} {words}, [source+{source_offset}];
-    st.shared{type} [target+{offset}], {words};
+    st.async_copy.shared{type} [target+{offset}], {words};
 """
 _PADDED_COPY = """
     .reg .b32 index, zero, byte; .reg .b64 from, to; .reg .pred p;
@@ -40,13 +24,13 @@ _PADDED_COPY = """
     bra done;
 partial:
     mov.b32 index, 0; mov.b32 zero, 0;
-    st.shared{type} [target+{offset}], {zeros};
+    st.async_copy.shared{type} [target+{offset}], {zeros};
 next:
     setp.ge.u32 p, index, count;
     @p bra done;
     add.u64 from, source, index; add.u64 to, target, index; add.u32 index, index, 1;
     ld.global.u8 byte, [from+{source_offset}];
-    st.shared.u8 [to+{offset}], byte;
+    st.async_copy.shared.u8 [to+{offset}], byte;
     bra next;
 done:
 """
@@ -54,7 +38,7 @@ done:
 
 def lower_instruction(op: Instruction) -> list[Statement] | None:
     """What an unguarded instruction becomes; None if it stays as it is."""
-    if op.traits.is_hint or op.modifiers[:2] in (("proxy", "alias"), ("proxy", "async")):
+    if op.traits.is_hint:
         return []
     if op.opcode == "mov" and op.vector_length > 1:
         return _lower_vector_move(op)
@@ -65,8 +49,6 @@ def lower_instruction(op: Instruction) -> list[Statement] | None:
         return [make("mov.b64", op.outputs, (Immediate(0),), op.location)]
     if op.opcode in ("trap", "brkpt"):
         return assemble("host.trap; exit;", op.location)
-    if op.opcode == "mbarrier":
-        return _lower_mbarrier(op)
     if op.opcode == "cp" and op.modifiers[:1] == ("async",):
         return _lower_copy(op)
     if op.opcode == "cvt" and op.modifiers[:2] == ("pack", "sat"):
@@ -107,31 +89,8 @@ def _lower_wide_access(op: Instruction) -> list[Statement]:
     ]
 
 
-def _lower_mbarrier(op: Instruction) -> list[Statement]:
-    action = op.choice("init inval arrive arrive_drop test_wait try_wait pending_count")
-    op.require(_MBARRIER_WORDS.issuperset(set(op.modifiers) - {action}) and op.inputs)
-    if action == "inval":
-        return []
-    if action == "pending_count":
-        return [make("cvt.u32.u64", op.outputs, op.inputs, op.location)]
-    template = _MBARRIER_ARRIVE if action.startswith("arrive") else _MBARRIER_TEST
-    text = (_MBARRIER_INIT if action == "init" else template).format(
-        space=".shared" * (op.space == "shared"),
-        offset=op.offset,
-        action=action,
-        shift=63 * ("parity" in op.modifiers),
-    )
-    at, operand, *_ = *op.inputs, Immediate(1)
-    result, *_ = *op.outputs, Register("_", "b64")
-    return assemble(text, op.location, at=at, operand=operand, result=result)
-
-
 def _lower_copy(op: Instruction) -> list[Statement]:
     action = op.choice("commit_group wait_group wait_all mbarrier ca cg")
-    op.require("bulk" not in op.modifiers)
-    if action == "mbarrier" and "noinc" in op.modifiers:
-        space = ("shared",) * (op.space == "shared")
-        return _lower_mbarrier(op._replace(opcode="mbarrier", modifiers=("arrive", *space)))
     if action not in ("ca", "cg"):
         return []
     operands = op.inputs[: len(op.inputs) - ("L2::cache_hint" in op.modifiers)]

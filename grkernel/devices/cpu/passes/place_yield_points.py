@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 from grkernel.devices.cpu.passes.graph import BasicBlock, Loop, instructions_in, renumber
 from grkernel.ptx.graphs import reachable
+from grkernel.ptx.opcodes import CLOCKS
 from grkernel.ptx.operands import Operand, Register, Special
 from grkernel.ptx.syntax import Instruction, make
 
@@ -28,9 +29,9 @@ def place_yield_points(blocks: list[BasicBlock], loops: list[Loop]) -> list[Basi
             if yield_point.yield_kind == "spin" and yield_point.successors == [loop.latch]:
                 yield_point.successors = [loop.header]
         if poll := _deciding_poll(loop, flow):
-            yield_points[loop.latch] = _add_yield_point(
-                loop, BasicBlock("spin", poll.location), "loop.stalled"
-            )
+            spin = BasicBlock("spin", poll.location)
+            spin.has_time_limit = _has_time_limit(loop, flow)
+            yield_points[loop.latch] = _add_yield_point(loop, spin, "loop.stalled")
         elif loop.depth == 0 and (steps := _grid_steps(loop, grid_sized)):
             loop.latch.grid_steps = steps
             yield_points[loop.latch] = _add_yield_point(loop, BasicBlock("pause"), "loop.turn_over")
@@ -66,6 +67,12 @@ def _deciding_poll(loop: Loop, flow: _DataFlow) -> Instruction | None:
     polled = flow.derived_from(output for poll in filter(polls, body) for output in poll.outputs)
     decides = any(block.condition in polled for block in loop.blocks)
     return next(filter(polls, body)) if decides else None
+
+
+def _has_time_limit(loop: Loop, flow: _DataFlow) -> bool:
+    timed = flow.derived_from(map(Special, CLOCKS))
+    exits = (block for block in loop.blocks if not set(block.successors).issubset(loop.blocks))
+    return any(block.condition in timed for block in exits)
 
 
 def _grid_steps(loop: Loop, grid_sized: set[Operand]) -> set[Operand]:

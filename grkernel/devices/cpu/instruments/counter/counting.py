@@ -63,7 +63,7 @@ def count_launch(launch: CpuLaunch, level: str, *, may_sample: bool) -> tuple[li
     grid, _, _, cooperative, _ = launch.configuration
     # What a block does may depend on the others if it waits, or takes a ticket from an atomic.
     interact = cooperative or counter.job.compiled.translation.waits or counter.takes_tickets
-    if may_sample and prod(grid) > _FEW_BLOCKS and not interact:
+    if may_sample and prod(grid) > _FEW_BLOCKS and not interact and counter.job.ranks == 1:
         sums = np.sum([counter.estimate(part) for part in counter.parts()], axis=0)
     else:
         sums = counter.run()
@@ -106,7 +106,7 @@ class _Counter(Monitor):
             plan.blocks, self._start[1] = sample.size, sample.ctypes.data
         if plan.blocks:
             run(self.job, self._launch.arguments)
-        self.blocks_run += plan.blocks
+        self.blocks_run += plan.blocks * self.job.ranks
         sums = np.zeros((len(self.probes), _SUMS))
         while self._states:
             heads = self._states.pop()[self._rows[:, None] + np.arange(_HEAD)]

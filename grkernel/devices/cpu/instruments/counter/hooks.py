@@ -40,6 +40,9 @@ class CounterHooks(Hooks):
         self._state = native.state_of(self.context.spaces.workspace)
 
     def instruction(self, block: BasicBlock, op: Instruction, lanes_at: LanesAt) -> None:
+        if op.mnemonic == "track.copied":
+            moved = self.context.registers.read(op.inputs[0], "u32")
+            self._note(op, Probe("bulk", self._count(self.context.mask, units=moved)))
         if op.opcode != "probe" or "warp" not in op.modifiers:
             return
         context, kind, mask = self.context, op.modifiers[0], self.context.mask
@@ -98,13 +101,9 @@ class CounterHooks(Hooks):
         if space != "generic":
             return {"const" if space == "param" else space: mask}  # as a GPU holds them
         address = context.registers.read(op.inputs[0], "u64") + op.offset
-        shared_bytes = context.spaces.plan_value("dynamic_shared") + context.spaces.shared.end
-        extents = {"shared": shared_bytes, "local": shared_bytes.like(context.spaces.local_bytes)}
-        found = {}
-        for space, extent in extents.items():
-            found[space] = mask & context.lanes_where(
-                address - context.spaces.window(space) < extent
-            )
+        is_local = address - context.spaces.window("local") < context.spaces.local_bytes
+        tests = {"shared": context.spaces.is_shared(address), "local": is_local}
+        found = {space: mask & context.lanes_where(test) for space, test in tests.items()}
         return found | {"global": mask & ~(found["shared"] | found["local"])}
 
     def _addresses(self, op: Instruction) -> Value:

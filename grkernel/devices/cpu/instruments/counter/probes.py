@@ -123,6 +123,8 @@ def _access_probes(op: Instruction, offsets: set[int], read: set[Operand]) -> It
         yield from _request(op, kind, op.space, address, op.offset, _WIDEST_BYTES, takes_part)
     elif op.opcode == "wmma" and not forms.is_product(op):
         yield from _fragment_probes(op)
+    elif op.is_bulk_copy:
+        return  # The hooks count it, once its size is known.
     elif op.opcode == "cp" and len(op.inputs) > 2 and isinstance(op.inputs[2], Immediate):
         source, size, rest = op.inputs[1], op.inputs[2].value, op.inputs[3:]
         count, *_ = *rest[: len(rest) - ("L2::cache_hint" in op.modifiers)], Immediate(size)

@@ -28,7 +28,8 @@ class Array(ctypes.Structure):
 class Sums(ctypes.Structure):
     """The whole row of a probe that is no access.
 
-    `units` are sectors, wavefronts, a constant's addresses, or a branch's divergent executions.
+    `units` are sectors, wavefronts, a constant's addresses, a bulk copy's bytes, or a branch's
+    divergent executions.
     """
 
     _fields_ = words("executions lanes units ideal collisions")
@@ -52,7 +53,7 @@ class AccessRow(ctypes.Structure):
 class Probe(NamedTuple):
     """The note on a probe's site."""
 
-    kind: str  # "start", "run", "branch", "texture", or an access's "load", "store" or "atomic"
+    kind: str  # "start", "run", "branch", "texture", "bulk", "load", "store" or "atomic"
     row: int  # in bytes
     space: str = ""
     size: int = 0  # of an access; at the start, of the local variables

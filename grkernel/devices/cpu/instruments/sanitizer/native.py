@@ -12,9 +12,17 @@ from collections.abc import Callable
 from grkernel.devices.cpu.codegen.builder import BOOL, POINTER, U32, U64, Value, select
 from grkernel.devices.cpu.groups import WARP_SIZE
 from grkernel.devices.cpu.instruments.sanitizer.observers import by_lane, by_row, touch
-from grkernel.devices.cpu.instruments.sanitizer.state import KIND, SITE, THREAD, TIME, Kind
+from grkernel.devices.cpu.instruments.sanitizer.state import (
+    KIND,
+    RECORD_BYTES,
+    RECORDS,
+    SITE,
+    THREAD,
+    TIME,
+    Kind,
+)
 from grkernel.devices.cpu.instruments.sanitizer.state import SanitizerRoutine as Routine
-from grkernel.devices.cpu.workspace import Request, SiteRecord, Use
+from grkernel.devices.cpu.workspace import RANK_BYTES, Request, SiteRecord, Use
 
 
 def _start_thread_block(r: Routine, block: Value) -> None:
@@ -24,10 +32,20 @@ def _start_thread_block(r: Routine, block: Value) -> None:
         r[name] = 0
     for name in ("acquired", "warp_synced"):
         r.builder.zero(r.place(name), r["threads"] * 4)
+    # Alone, a thread block finds in shared memory only the records of those that ran before it.
+    r["cluster_time"], r["has_met"] = TIME.largest + 1, 0
+    r.return_if(r["shared_bytes"] < RANK_BYTES)
+    r["cluster_time"] = 1
+    start, size = (
+        (extent >> r["shared_shift"]) * RECORD_BYTES
+        for extent in (r.current("rank") * RANK_BYTES, r["shared_bytes"] % RANK_BYTES + 8)
+    )
+    for plane in range(RECORDS):
+        r.builder.zero(r["shared_cells"].to(POINTER).at(start + r["shared_plane"] * plane), size)
 
 
 def _release(r: Routine) -> None:
-    r.builder.store(r.release_of(r.builder.load(r.header("block"), U64)), r.advance().to(U32))
+    r.builder.store(r.release_of(r.current("block")), r.advance().to(U32))
 
 
 def _acquire(r: Routine, mask: Value, first: Value) -> None:
@@ -74,6 +92,11 @@ def _open_barrier(r: Routine) -> None:
     r["barrier"] = r["barrier_bit"] = r["skipped_bits"] = 0
 
 
+def _open_cluster_barrier(r: Routine) -> None:
+    r["barrier_time"] = r["cluster_time"] = r.advance()
+    r["all_acquired"], r["has_met"] = r["any_acquired"], 1
+
+
 def _judge(
     r: Routine, site: Value, mask: Value, lane: Value, now: Value, earlier: Value, wrote: Value
 ) -> None:
@@ -93,12 +116,13 @@ def _judge(
         r.return_if(is_lockstep | kind.eq(Kind.LATE) | other_kind.eq(Kind.LATE))
         r.return_if(r.time_of("warp_synced", thread).min(r.time_of("warp_synced", other)) > then)
 
-    acquired = r.time_of("acquired", thread).max(r["all_acquired"])
+    on_one_clock = same_block | (r.address_of(lane) - r["shared"] < r["shared_bytes"])
+    acquired = r.time_of("acquired", thread).max(r["all_acquired"]).max(r["has_met"])
     released = builder.load(r.release_of(THREAD.of(earlier) / threads), U32).to(U64)
     # A plain store just after a fence may be the release itself, as when it opens a lock.
     needed = then - (kind >= Kind.STRONG).to(U64)
-    r.return_if((acquired >= select(same_block, then, 1)) & (other_kind >= Kind.LOCKSTEP))
-    r.return_if((released > needed) & (acquired > select(same_block, needed, 0)))
+    r.return_if((acquired >= select(on_one_clock, then, 1)) & (other_kind >= Kind.LOCKSTEP))
+    r.return_if((released > needed) & (acquired > select(on_one_clock, needed, 0)))
 
     own_lane = r.number(1) << lane
     builder.call_void("resolve", r.workspace, record, own_lane)
@@ -133,4 +157,5 @@ ROUTINES: dict[str, Callable[..., None]] = {
     "sanitizer_arrive": _arrive,
     "sanitizer_leave": _leave,
     "sanitizer_open_barrier": _open_barrier,
+    "sanitizer_open_cluster_barrier": _open_cluster_barrier,
 }

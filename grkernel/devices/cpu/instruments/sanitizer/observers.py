@@ -58,11 +58,12 @@ class _Observation:
         self.stamp = r["first_thread"] + first | label | r["time"] << TIME.shift  # lane 0's record
         self.strong = KIND.of(label) >= Kind.STRONG
         self._first_thread, self._threads = r["first_thread"], r["threads"]
-        self._barrier_time = r["barrier_time"]
+        self._barrier_time, self._cluster_time = r["barrier_time"], r["cluster_time"]
 
     def may_race(self, record: Value, now: Value, is_shared: Value) -> Value:
         in_block = THREAD.of(record) - self._first_thread < self._threads
-        settled = select(in_block, TIME.of(record) < self._barrier_time, is_shared)
+        others_time = select(is_shared, self._cluster_time, 0)
+        settled = TIME.of(record) < select(in_block, self._barrier_time, others_time)
         both_strong = self.strong & (KIND.of(record) >= Kind.STRONG)
         return _by_another(record, now) & ~(settled | both_strong)
 

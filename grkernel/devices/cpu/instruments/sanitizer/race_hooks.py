@@ -48,7 +48,7 @@ class RaceHooks(Hooks):
         The reads of all other code cannot race, and go unrecorded.
         """
         barriers = {block for block in blocks if block.yield_kind == "barrier"}
-        if not all(barrier.aligned for barrier in barriers):
+        if self.context.variant.ranks > 1 or not all(barrier.aligned for barrier in barriers):
             return set(blocks)  # threads may leave different barriers at the same time
         sources = predecessors(blocks)
         writers = (block for block in blocks if self._sizes_written(block.instructions, "shared"))
@@ -167,7 +167,7 @@ class RaceHooks(Hooks):
     def instruction(self, block: BasicBlock, op: Instruction, lanes_at: LanesAt) -> None:
         if op.opcode == "sanitizer" and "only" in op.modifiers:
             self._only = op
-        elif op.traits.is_fence or op.mnemonic == "named.arrive":
+        elif op.traits.is_fence or op.mnemonic in ("named.arrive", "cluster.arrive"):
             self.r.call("release")
         elif op.mnemonic == "named.test":
             self._call_for_lanes("acquire", self.context.mask)
@@ -177,3 +177,6 @@ class RaceHooks(Hooks):
     def end_round(self, opens: Value) -> None:
         with self.builder.when(opens):
             self.r.call("open_barrier")
+
+    def open_cluster_barrier(self) -> None:
+        self.r.call("open_cluster_barrier")

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Container
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
@@ -18,7 +19,12 @@ from grkernel.devices.cpu.groups import WARP_SIZE
 from grkernel.devices.cpu.instruments.sanitizer import state
 from grkernel.devices.cpu.instruments.sanitizer.footprint import Footprint, footprints
 from grkernel.devices.cpu.instruments.sanitizer.pages import Pages
-from grkernel.devices.cpu.instruments.sanitizer.state import SITE, THREAD, SanitizerState
+from grkernel.devices.cpu.instruments.sanitizer.state import (
+    SITE,
+    THREAD,
+    BlockState,
+    SanitizerState,
+)
 from grkernel.devices.cpu.workspace import MAX_ACCESS_BYTES, Header, Request, Use
 from grkernel.errors import KernelFault, UnsupportedError
 from grkernel.ptx.scan import source_locations
@@ -27,6 +33,7 @@ _EXTRA_CELLS = 5 * MAX_ACCESS_BYTES
 _LOOKS, _SECONDS_BETWEEN_LOOKS = 20, 0.002
 _ACCESSES = {Use.READ: "a read", Use.WRITE: "a write", Use.ATOMIC: "an atomic update"}
 _WHEN_SHARED = "put a __syncthreads() between them, or make both atomic"
+_IN_CLUSTER = "synchronise the cluster between them, or make both atomic"
 _WHEN_APART = "blocks run in any order, so make both atomic, or use a second launch"
 
 
@@ -34,7 +41,7 @@ class SanitizerMonitor(Monitor):
     requests: Container[int] = range(Request.SANITIZER_STATE, Request.WARP_MASK + 1)
 
     def __init__(self, job: Job) -> None:
-        threads = job.plan.blocks * job.groups.threads
+        threads = prod(job.grid) * job.groups.threads
         if threads > THREAD.largest:
             raise UnsupportedError(
                 f'kernel {job.name}: check("all") follows at most {THREAD.largest:,} threads, '
@@ -42,7 +49,7 @@ class SanitizerMonitor(Monitor):
             )
         self.job = job
         self._findings: dict[int, KernelFault] = {}  # by thread block
-        self._releases = np.zeros(job.plan.blocks, np.uint32)
+        self._releases = np.zeros(prod(job.grid), np.uint32)
         self._pages = Pages()
         self._granule_shift = 0
         self._footprints = footprints.get()
@@ -70,7 +77,9 @@ class SanitizerMonitor(Monitor):
         if header.request == Request.WARP_MASK:
             return self._wrong_mask(header)
         is_sure = header.mask or not self._returns_look_like_skips
-        return self._divergence(sanitizer, bool(header.mask)) if is_sure else None
+        return (
+            self._divergence(sanitizer.blocks[header.rank], bool(header.mask)) if is_sure else None
+        )
 
     def finish(self) -> KernelFault | None:
         if self._footprints is not None:
@@ -91,7 +100,7 @@ class SanitizerMonitor(Monitor):
         return not text or bool(re.search(r"[;}]\s*return\s*;\s*}(?!\s*\Z)", text))
 
     def _new_state(self) -> SanitizerState:
-        shared_bytes = self.job.shared_bytes
+        shared_bytes = self.job.cluster_shared_bytes
         # The extra holds the flags, and whatever a group reaches past the end before it faults.
         cells = np.zeros((state.RECORDS, shared_bytes + _EXTRA_CELLS), np.uint64)
         sanitizer = SanitizerState()
@@ -137,10 +146,9 @@ class SanitizerMonitor(Monitor):
         same_block = THREAD.of(sanitizer.earlier) // job.groups.threads == header.block
         problem = f"data race on {what}: {_ACCESSES[Use(site.use)]}"
         earlier = "write" if sanitizer.earlier_wrote else "read"
-        detail = (
-            f"nothing orders it with the {earlier} at {other}; "
-            f"{_WHEN_SHARED if same_block else _WHEN_APART}"
-        )
+        is_shared = 0 <= header.addresses[lane] - sanitizer.shared < sanitizer.shared_bytes
+        advice = _WHEN_SHARED if same_block else _IN_CLUSTER if is_shared else _WHEN_APART
+        detail = f"nothing orders it with the {earlier} at {other}; {advice}"
         return fault(job, header, lane, problem, detail, quoted, kind="data race")
 
     def _wrong_mask(self, header: Header) -> KernelFault | None:
@@ -153,10 +161,10 @@ class SanitizerMonitor(Monitor):
             problem = f"names lanes that do not get here ({members & absent:#010x})"
         return fault(self.job, header, lane, "wrong warp mask", f"{members:#010x} {problem}")
 
-    def _divergence(self, sanitizer: SanitizerState, is_at_another: bool) -> KernelFault:
-        job, (other, quoted) = self.job, self._witness(sanitizer.skipper)
-        site = job.compiled.translation.sites[SITE.of(sanitizer.barrier)]
-        block, thread = divmod(THREAD.of(sanitizer.barrier), job.groups.threads)
+    def _divergence(self, own: BlockState, is_at_another: bool) -> KernelFault:
+        job, (other, quoted) = self.job, self._witness(own.skipper)
+        site = job.compiled.translation.sites[SITE.of(own.barrier)]
+        block, thread = divmod(THREAD.of(own.barrier), job.groups.threads)
         what = "waits at another barrier" if is_at_another else "goes past it"
         detail = f"a thread of the same block {what}, at {other}"
         return fault_at(job, site, block, thread, "divergent barrier", detail, quoted)

@@ -2,7 +2,7 @@
 
 Each granule of memory has a cell of three records: its last write, and the reads of the last two
 threads that read it. A record packs who accessed it, where in the source, and when. Time belongs
-to a thread block, and advances when any of its threads synchronise.
+to a thread block, or to its cluster, and advances when any of its threads synchronise.
 
 The word before the first cell has a byte for each plane, which is set once that holds a record.
 """
@@ -16,7 +16,7 @@ from grkernel.devices.cpu.architectures import MAX_THREADS
 from grkernel.devices.cpu.codegen.builder import POINTER, U32, U64, Value
 from grkernel.devices.cpu.groups import WARP_SIZE
 from grkernel.devices.cpu.instruments.routine import BitField, Routine
-from grkernel.devices.cpu.workspace import words
+from grkernel.devices.cpu.workspace import MAX_RANKS, words
 
 RECORD_BYTES = 8
 RECORDS = 3  # of a cell. Each has a plane of its own, so that neighbours make a vector
@@ -37,26 +37,34 @@ class Kind(IntEnum):
     PEEKABLE = 6  # atomics that correct code precedes with a plain read, such as compare-and-swap
 
 
+class BlockState(ctypes.Structure):
+    _fields_ = (
+        *words("first_thread barrier_time any_acquired all_acquired"),
+        *words("barrier barrier_bit skipper skipped_bits"),  # records, and sets of barriers
+        ("acquired", ctypes.c_uint32 * MAX_THREADS),  # the time of each thread's last acquire
+        ("warp_synced", ctypes.c_uint32 * MAX_THREADS),
+    )
+
+
 class SanitizerState(ctypes.Structure):
     """One for each worker. Threads are numbered through the whole grid, unless said otherwise."""
 
     _fields_ = (
-        *words("first_thread threads time barrier_time"),
+        *words("threads time"),
+        *words("cluster_time"),  # Other blocks' accesses to shared memory before it are settled.
+        *words("has_met"),  # whether the cluster's barrier has opened
         *words("shared shared_bytes shared_cells shared_plane shared_shift global_shift"),
         *words("releases"),  # the time of each thread block's last one
-        *words("any_acquired all_acquired"),
-        *words("barrier barrier_bit skipper skipped_bits"),  # records, and sets of barriers
         *words("earlier earlier_wrote page wants_footprint"),
         *words("budget"),  # the calls that a watch may still make
-        ("acquired", ctypes.c_uint32 * MAX_THREADS),  # the time of each thread's last acquire
-        ("warp_synced", ctypes.c_uint32 * MAX_THREADS),
         ("no_records", ctypes.c_uint64 * WARP_SIZE),  # read in place of a plane that has none
         ("pages", ctypes.c_uint64 * 2 * CACHED_PAGES),  # a page's number plus one, and its cells
+        ("blocks", BlockState * MAX_RANKS),
     )
 
 
 class SanitizerRoutine(Routine):
-    state_type, name = SanitizerState, "sanitizer"
+    state_type, block_type, name = SanitizerState, BlockState, "sanitizer"
 
     def time_of(self, name: str, thread: Value) -> Value:
         return self.builder.load(self.place(name).at(thread * 4), U32).to(U64)

@@ -94,9 +94,9 @@ class _WatchMonitor(SanitizerMonitor):
 
 def run_watched(launch: CpuLaunch, plain: Job) -> bool:
     """Run a launch, of which `plain` is the usual job. Returns whether it was seen to be clean."""
-    blocks, races = prod(plain.grid), list[KernelFault]()
+    blocks, races = plain.plan.blocks, list[KernelFault]()
     is_one_run = plain.compiled.translation.waits or launch.configuration.cooperative
-    if is_one_run and blocks * plain.groups.threads > _MOST_WAITING_THREADS:
+    if is_one_run and prod(plain.grid) * plain.groups.threads > _MOST_WAITING_THREADS:
         run(plain, launch.arguments)
         return False
     native_ir = partial(SanitizerRoutine.module_ir, _ROUTINES)

@@ -81,11 +81,17 @@ class _TracerHooks(Hooks):
     def start_thread_block(self, number: Value) -> None:
         builder, spaces = self.builder, self.context.spaces
         is_traced = number.eq(self._get("block"))
-        builder.store(self._place("group"), select(is_traced, self._get("warp"), NO_GROUP))
-        builder.store(self._place("left"), self._get("budget"))
+        follows_it = self.context.threads.rank.ne(0) & self._get("in_cluster").ne(0)
+        builder.store(self._place("in_cluster"), (is_traced | follows_it).to(U64))
+        builder.store(self._place("left"), self._get("budget") * spaces.ranks)
+        self.resume_thread_block(number)
         with builder.when(is_traced):
             builder.store(spaces.field("data"), spaces.window("shared"))
             self._report(Event.START_BLOCK)
+
+    def resume_thread_block(self, number: Value) -> None:
+        is_traced = number.eq(self._get("block"))
+        self.builder.store(self._place("group"), select(is_traced, self._get("warp"), NO_GROUP))
 
     def instruction(self, block: BasicBlock, op: Instruction, lanes_at: LanesAt) -> None:
         if id(op) in self._turns:
@@ -102,7 +108,7 @@ class _TracerHooks(Hooks):
             context.registers.held(register, register.type)  # Later code reuses this load.
         touch = COMMON[mark.value] if "touch" in op.modifiers else None
         if isinstance(touch, Touch) and touch.use != Use.READ and op.space in ("shared", "generic"):
-            with builder.when(self._get("group").ne(NO_GROUP), unlikely=True):
+            with builder.when(self._get("in_cluster").ne(0), unlikely=True):
                 self._note_written(op, TYPE_BITS[touch.type] // 8 * max(touch.length, 1))
         is_wanted = context.threads.group.to(U64).eq(self._get("group"))
         if "line" in op.modifiers:

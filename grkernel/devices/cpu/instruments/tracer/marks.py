@@ -72,6 +72,7 @@ class TracerState(ctypes.Structure):
     _fields_ = (
         *words("block warp lane"),  # those traced
         *words("group"),  # the warp while its block runs, and otherwise NO_GROUP
+        *words("in_cluster"),  # whether its cluster runs
         *words("budget left"),  # of each thread block, in turns of a loop
         *words("written shared_bytes"),  # a byte for each of the traced block's shared memory
         *words("unreached"),  # a byte for each mark: whether any warp that gets there reports it

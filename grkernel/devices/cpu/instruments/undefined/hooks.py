@@ -63,6 +63,10 @@ class OriginHooks(Hooks):
             with self.builder.when(opens):
                 self.r.call("publish", 0)
 
+    def open_cluster_barrier(self) -> None:
+        if self._has_copies:
+            self.r.call("publish", 0)
+
     def _origin(self, op: Instruction, cause: int = 0, **facts: int) -> Value:
         site = self.context.add_site(op.location, **facts) + 1
         return self.r.number((site << SITE.shift | cause) * (site <= SITE.largest))
@@ -168,7 +172,7 @@ class OriginHooks(Hooks):
         if space == "shared":
             return self.r["cells"] + (offset >> self._shift) * CELL_BYTES
         context = self.context
-        within = context.threads.group.to(U64) * context.spaces.local_bytes + offset
+        within = context.threads.group_in_cluster().to(U64) * context.spaces.local_bytes + offset
         return self.r["local_cells"] + (within >> self._shift) * (context.width * CELL_BYTES)
 
     def _all_clear(self, access: MemoryAccess) -> Value | None:

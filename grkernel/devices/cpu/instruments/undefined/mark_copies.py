@@ -25,7 +25,7 @@ def mark_copies(routines: Routines) -> Routines:
 def _marked(code: list[Statement]) -> Iterator[Statement]:
     for op in code:
         yield op
-        if isinstance(op, Instruction) and op.opcode == "cp":
+        if isinstance(op, Instruction) and op.opcode == "cp" and not op.is_bulk_copy:
             for step in _STEPS.get(op.choice(" ".join(_STEPS), ""), ()):
                 inputs: tuple[Operand, ...] = op.inputs if step in ("copy", "wait") else ()
                 mark = make(f"sanitizer.{step}", (), inputs or (Immediate(0),), op.location)

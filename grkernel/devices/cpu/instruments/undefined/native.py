@@ -21,7 +21,7 @@ from grkernel.devices.cpu.instruments.undefined.state import (
     Cause,
 )
 from grkernel.devices.cpu.instruments.undefined.state import OriginRoutine as Routine
-from grkernel.devices.cpu.workspace import LOCAL_WINDOW, Request
+from grkernel.devices.cpu.workspace import LOCAL_WINDOW, MAX_RANKS, RANK_BYTES, Request
 
 _STEP = 4  # cells at a time; there is room for the rest of the last step
 _COUNTS = "committed", "promised", "landed", "published"
@@ -44,7 +44,8 @@ def _any(r: Routine, cells: Value, count: Value) -> None:
 
 
 def _start_thread_block(r: Routine, has_copies: Value) -> None:
-    r.call("fill", r["cells"], r["shared_bytes"] >> r["shift"], Cause.SHARED.bits)
+    cells = r["cells"] + (r.current("rank") * RANK_BYTES >> r["shift"]) * CELL_BYTES
+    r.call("fill", cells, r["shared_bytes"] % RANK_BYTES >> r["shift"], Cause.SHARED.bits)
     with r.builder.when(has_copies.ne(0)):
         r.builder.zero(r.place(_COUNTS[0]), r.number(len(_COUNTS) * 4 * MAX_THREADS))
 
@@ -56,9 +57,8 @@ class _Lanes:
         self.r, self._shift = r, r["shift"]
         self._granules = (size >> self._shift).max(1).to(U32)
         self._shared, self._shared_bytes, self._cells = r["shared"], r["shared_bytes"], r["cells"]
-        self._local_bytes, width, group = (
-            r.builder.load(r.header(name), U64) for name in ("local_bytes", "width", "group")
-        )
+        self._local_bytes, width = r.current("local_bytes"), r.current("width")
+        group = r.current("rank") * r["groups"] + r.current("group")
         self._row = width * CELL_BYTES
         self._local = r["local_cells"] + (group * self._local_bytes >> self._shift) * self._row
 
@@ -98,20 +98,22 @@ def _load(r: Routine, mask: Value, first: Value, size: Value, site: Value) -> No
         origin = least.get()
         with builder.when(origin.ne(0) & SITE.of(origin).eq(0), unlikely=True):
             cause = CAUSE.of(origin)
-            is_there = cause.eq(Cause.IN_FLIGHT) & _has_landed(r, origin, first + lane)
+            is_there = cause.eq(Cause.IN_FLIGHT) & _has_landed(
+                r, origin, first + lane, lanes.offset
+            )
             least.set(select(is_there, 0, site | cause << CAUSE.shift | lanes.offset))
         builder.store(lanes.origin, least.get())
 
 
-def _count_of(r: Routine, name: str, thread: Value) -> Value:
-    return r.place(name).at(thread * 4)
+def _count_of(r: Routine, name: str, thread: Value, rank: Value | None = None) -> Value:
+    return r.place(name, rank).at(thread * 4)
 
 
-def _has_landed(r: Routine, cell: Value, reader: Value) -> Value:
-    copier = COPIER.of(cell)
-    is_near = (copier / WARP_SIZE).eq(reader / WARP_SIZE)
-    count = select(is_near, _count_of(r, "landed", copier), _count_of(r, "published", copier))
-    return COPY_GROUP.of(cell) < r.builder.load(count, U32).to(U64)
+def _has_landed(r: Routine, cell: Value, reader: Value, offset: Value) -> Value:
+    copier, rank = COPIER.of(cell), (offset / RANK_BYTES).min(MAX_RANKS - 1)
+    is_near = (copier / WARP_SIZE).eq(reader / WARP_SIZE) & rank.eq(r.current("rank"))
+    landed, published = (_count_of(r, name, copier, rank) for name in _COUNTS[2:])
+    return COPY_GROUP.of(cell) < r.builder.load(select(is_near, landed, published), U32).to(U64)
 
 
 def _copy(r: Routine, mask: Value, first: Value, size: Value) -> None:

@@ -74,11 +74,11 @@ class OriginMonitor(Monitor):
 
     def _new_state(self, header: Header) -> OriginState:
         """A cell for each byte is enough. Only those that are used cost memory."""
-        groups, shared = self.job.groups, self.job.shared_bytes + OVERSHOOT
-        local = groups.total * groups.width * header.local_bytes + OVERSHOOT
+        groups, shared = self.job.groups, self.job.cluster_shared_bytes + OVERSHOOT
+        local = self.job.ranks * groups.total * groups.width * header.local_bytes + OVERSHOOT
         state, cells = OriginState(), np.zeros(shared + local, np.uint64)
-        state.shared_bytes, state.cells = self.job.shared_bytes, cells.ctypes.data
-        state.local_cells = state.cells + shared * CELL_BYTES
+        state.shared_bytes, state.cells = self.job.cluster_shared_bytes, cells.ctypes.data
+        state.local_cells, state.groups = state.cells + shared * CELL_BYTES, groups.total
         state.ranges, state.range_count = self._ranges.ctypes.data, len(self._ranges)
         state.quiet_sites = self._quiet_sites.ctypes.data
         self._kept += state, cells

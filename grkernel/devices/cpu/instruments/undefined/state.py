@@ -13,7 +13,7 @@ from enum import IntEnum
 from grkernel.devices.cpu.architectures import MAX_THREADS
 from grkernel.devices.cpu.groups import WARP_SIZE
 from grkernel.devices.cpu.instruments.routine import BitField, Routine
-from grkernel.devices.cpu.workspace import words
+from grkernel.devices.cpu.workspace import MAX_RANKS, words
 
 CELL_BYTES = 8
 
@@ -37,16 +37,12 @@ class Cause(IntEnum):
         return self << CAUSE.shift
 
 
-class OriginState(ctypes.Structure):
+class BlockState(ctypes.Structure):
+    """For each thread, counts of its groups of `cp.async`: those that it has committed, tied to an
+    mbarrier, and waited for, and those that the other warps may rely on.
+    """
+
     _fields_ = (
-        *words("found quiet_sites"),  # a routine's answer; a flag for each site
-        *words("shared shared_bytes shift"),  # from bytes to granules
-        *words("cells local_cells"),  # A group's local cells are interleaved by lane.
-        *words("ranges range_count"),  # rows of (address, size, flags), from `unwritten.py`
-        *words("start size flags"),  # the last range that was found, or the gap before it
-        ("origins", ctypes.c_uint64 * WARP_SIZE),  # of each lane
-        # For each thread, counts of its groups of `cp.async`: those that it has committed, tied to
-        # an mbarrier, and waited for, and those that the other warps may rely on.
         ("committed", ctypes.c_uint32 * MAX_THREADS),
         ("promised", ctypes.c_uint32 * MAX_THREADS),
         ("landed", ctypes.c_uint32 * MAX_THREADS),
@@ -54,5 +50,17 @@ class OriginState(ctypes.Structure):
     )
 
 
+class OriginState(ctypes.Structure):
+    _fields_ = (
+        *words("found quiet_sites"),  # a routine's answer; a flag for each site
+        *words("shared shared_bytes shift"),  # from bytes to granules
+        *words("cells local_cells groups"),  # A group's local cells are interleaved by lane.
+        *words("ranges range_count"),  # rows of (address, size, flags), from `unwritten.py`
+        *words("start size flags"),  # the last range that was found, or the gap before it
+        ("origins", ctypes.c_uint64 * WARP_SIZE),  # of each lane
+        ("blocks", BlockState * MAX_RANKS),
+    )
+
+
 class OriginRoutine(Routine):
-    state_type, name = OriginState, "origins"
+    state_type, block_type, name = OriginState, BlockState, "origins"

@@ -1,0 +1,77 @@
+"""The instrument's state in each worker.
+
+Each 16 bytes of shared memory have a tag, which names the last copy that used them: one step of a
+*sequence*. The phases of an mbarrier are a sequence, and so are a thread's bulk groups. The bytes
+are free for a warp that has seen that step end, or has since synchronised with anything. So a
+mistake may be missed, but correct code is not reported.
+
+Times are on one clock for the cluster. It never goes back, so sequences outlive their thread block.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from enum import IntEnum
+
+from grkernel.devices.cpu.architectures import MAX_THREADS
+from grkernel.devices.cpu.groups import WARP_SIZE
+from grkernel.devices.cpu.instruments.routine import BitField, Routine
+from grkernel.devices.cpu.workspace import MAX_RANKS, RANK_BYTES, words
+
+GRANULE_BYTES = 16
+BARRIER_BYTES = 8
+# The sequences of a rank: one for each place that an mbarrier may have, then one for each thread.
+BARRIERS = RANK_BYTES // BARRIER_BYTES
+SEQUENCES = BARRIERS + MAX_THREADS
+
+# A tag. That of an ordinary store has the count of the block's proxy fences as its step.
+STEP, SEQUENCE, KIND, SITE = BitField(0, 26), BitField(26, 20), BitField(46, 2), BitField(48, 16)
+
+
+class Kind(IntEnum):
+    LOADING = 1  # A copy writes the bytes.
+    STORING = 2  # A copy reads them.
+    WRITTEN = 3  # An ordinary store wrote them.
+
+
+class Finding(IntEnum):
+    IN_FLIGHT = 0  # The evidence is a tag, for this and the next.
+    UNFENCED = 1
+    UNINITIALISED = 2
+    NOT_STARTED = 3  # The evidence is a rank, for this and the next two.
+    EXITED = 4
+    MAY_EXIT = 5
+
+
+class Sequence(ctypes.Structure):
+    _fields_ = (
+        *words("steps"),  # phases that have completed, or groups that are committed
+        *words("parity completed epoch"),  # of an mbarrier; the time of its last phase and its init
+        *words("seen seen_before"),  # steps known to have ended, since and before the last wait
+        *words("seen_time seen_by"),  # of that wait; the warps that have made it
+    )
+
+
+class BlockState(ctypes.Structure):
+    _fields_ = (
+        *words("number has_exited fences"),
+        *words("all_acquired"),  # the time up to which all its warps know what has happened
+        *words("heard"),  # the same for any of its warps, from other blocks
+        *words("visit_time visit_site visit_block visit_thread"),  # the last access by another
+        ("acquired", ctypes.c_uint64 * (MAX_THREADS // WARP_SIZE)),
+        ("waiting", ctypes.c_uint64 * (MAX_THREADS // WARP_SIZE)),  # site << 32 | mbarrier + 1
+    )
+
+
+class CompletionState(ctypes.Structure):
+    _fields_ = (
+        *words("time epoch"),  # the second is when the cluster started
+        *words("shared shared_bytes tags sequences"),
+        *words("copy"),  # the tag for the running copy
+        *words("finding evidence offset"),
+        ("blocks", BlockState * MAX_RANKS),
+    )
+
+
+class CompletionRoutine(Routine):
+    state_type, block_type, name = CompletionState, BlockState, "completion"

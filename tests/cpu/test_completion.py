@@ -1,0 +1,157 @@
+"""Mistakes with bulk copies and clusters are findings with a line, at the default level."""
+
+import numpy as np
+import pytest
+
+import grkernel as cu
+from tests.hopper import module_of
+
+# Each kernel has a switch for each mistake, so that one translation serves them all.
+SOURCE = """
+__global__ void relay(const int* in, int* out, char bug) {
+  __shared__ alignas(16) int tile[2][64];
+  __shared__ Barrier full;
+  int t = threadIdx.x;
+  if (t == 0 && bug != 'i') INIT(&full, bug == 'c' ? 2 : 1);
+  __syncthreads();
+  for (int step = 0; step < 2; step++) {
+    if (t == 0 || bug == 'a') {
+      EXPECT(&full, bug == '+' ? 1024 : bug == '-' ? 128 : bug == 'h' ? 256 : 512);  // i a
+      LOAD(tile[0], in, bug == 's' ? 250 : 256, &full);  // s
+      LOAD(tile[1] + 4 * (bug == 'o'), in + 64 + 4 * (bug == 'g'), 256, &full);  // o g
+    }
+    if (bug != 'n' && (t == 0 || bug != '1')) WAIT(&full, bug == 'p' ? 0 : step);  // + - c p
+    int sum = tile[0][t];  // n 1
+    PTX("", ); sum += tile[1][t];  // h
+    tile[0][t] = sum;
+    if (bug != 'f') FENCE();
+    __syncthreads();
+    if (t == 0) STORE(out, tile[0], 256);  // f
+    if (bug != 'm') COMMIT();
+    if (bug == 'w') DRAIN(1); else DRAIN(0);
+    if (bug != 'b') __syncthreads();
+    if (t == 40) tile[0][t] = 0;  // m w b
+    __syncthreads();
+  }
+}
+__global__ void __cluster_dims__(2) peek(int* out, char bug) {
+  __shared__ int own;
+  if (RANK == 0 && bug == 's') *out = *REMOTE(&own, 1);  // s
+  own = 7;
+  if (bug == '2') PTX("barrier.cluster.arrive;", );
+  if (bug != 'w') PTX("barrier.cluster.arrive;", );  // 2
+  PTX("barrier.cluster.wait;", );  // w
+  if (RANK == (bug == 'x')) *out = *REMOTE(&own, bug == 'r' ? 2 : 1 - RANK);  // x m r
+  if (bug != 'x' && bug != 'm') CLUSTER_SYNC();
+}
+__global__ void box(Map map, int x, int y, int offset, char bug) {
+  __shared__ alignas(128) int tile[64];
+  __shared__ Barrier full;
+  SET_UP(&full, 1);
+  EXPECT(&full, 128);
+  LOAD_2D(tile + offset, map, x, y, &full);  // x o t k z
+  WAIT(&full, 0);
+  STORE_2D(map, x, y, tile);  // y
+  COMMIT();
+  DRAIN(0);
+}
+__global__ void __cluster_dims__(2) racy(int* out) {
+  __shared__ int own;
+  CLUSTER_SYNC();
+  own = RANK;
+  out[RANK] = *REMOTE(&own, 1 - RANK);
+  CLUSTER_SYNC();
+}"""
+
+
+def assert_found(kernel, bug, message, launch):
+    """At the line of that kernel whose comment names the bug."""
+    lines = SOURCE.split("\n")
+    start = next(at for at, line in enumerate(lines) if f" {kernel}(" in line)
+    marked = (at for at in range(start, len(lines)) if bug in lines[at].partition("//")[2].split())
+    with pytest.raises(cu.KernelFault, match=message) as caught:
+        launch(module_of(SOURCE)[kernel])
+    assert caught.value.line == next(marked) + 1
+
+
+def relay(kernel, bug):
+    kernel(2, 64)(cu.arange(128, dtype="int"), out := cu.zeros(64, "int"), ord(bug))
+    return out
+
+
+def test_the_kernels_are_right_without_their_mistakes():
+    m = module_of(SOURCE)
+    np.testing.assert_array_equal(relay(m.relay, " "), 64 + 2 * np.arange(64))
+    m.peek(4, 1)(out := cu.zeros(1, "int"), ord(" "))
+    assert out[0] == 7
+
+
+@pytest.mark.parametrize(
+    ("bug", "message"),
+    [
+        ("n", "read before a bulk copy has completed.*line 11.*writing index 0 of .* 'tile'"),
+        ("1", "read before a bulk copy has completed"),
+        ("h", "read before a bulk copy has completed.*line 12.*must expect the bytes"),
+        ("+", "wrong byte count.*'full'.*512 bytes more"),
+        ("-", "wrong byte count.*384 bytes fewer"),
+        ("c", "deadlock.*lacks 1 of its 2 arrivals"),
+        ("p", "deadlock.*parity 0"),
+        ("i", "uninitialised mbarrier"),
+        ("a", "too many arrivals"),
+        ("s", "multiple of 16 bytes, and is 250"),
+        ("o", "out-of-bounds write.*'tile'"),
+        ("g", "out-of-bounds read.*parameter 'in'"),
+        ("f", "missing proxy fence.*line 17"),
+        *((bug, "write before a bulk copy has completed.*still be reading") for bug in "mwb"),
+    ],
+)
+def test_a_mistake_with_a_bulk_copy(bug, message):
+    assert_found("relay", bug, message, lambda kernel: relay(kernel, bug))
+
+
+@pytest.mark.parametrize(
+    ("bug", "message"),
+    [
+        ("s", "rank 1 may not have started"),
+        ("x", "rank 0 has exited"),
+        ("m", r"in block \(0, 0, 0\).*rank 1 may have exited"),
+        ("r", "out-of-bounds.*rank 2, and the cluster has 2 blocks"),
+        ("2", "has arrived already"),
+        ("w", "waits, but has not arrived"),
+    ],
+)
+def test_a_mistake_in_a_cluster(bug, message):
+    assert_found("peek", bug, message, lambda k: k(2, 1)(cu.zeros(1, "int"), ord(bug)))
+
+
+@pytest.mark.parametrize(
+    ("bug", "shape", "arguments", "message"),
+    [
+        ("x", (8, 8), (1, 0, 0), "starts at byte 4"),
+        ("y", (8, 8), (0, -1, 0), "must not start below 0"),
+        ("o", (8, 8), (0, 0, 4), "multiple of 128"),
+        ("t", (8, 8), (0, 0, 64), "out-of-bounds write.*'tile'"),
+        ("k", (1, 8, 8), (0, 0, 0), "has 3 dimensions, and the copy has 2"),
+    ],
+)
+def test_a_mistake_with_a_tensor_map(bug, shape, arguments, message):
+    tensor_map = cu.TensorMap(cu.zeros(shape, "int"), (1, 4, 8)[-len(shape) :])
+    assert_found("box", bug, message, lambda kernel: kernel(1, 1)(tensor_map, *arguments, 0))
+
+
+def test_a_race_between_the_blocks_of_a_cluster():
+    with cu.check("all"), pytest.raises(cu.KernelFault, match=r"race.*synchronise the cluster"):
+        module_of(SOURCE).racy(2, 1)(cu.zeros(2, "int"))
+
+
+def test_the_counters_know_bulk_copies():
+    launch = module_of(SOURCE).relay(3, 64)
+    totals = cu.analyze(launch, cu.zeros(128, "int"), cu.zeros(64, "int"), 0).totals
+    assert (totals["bulk_copies"], totals["bulk_bytes"]) == (3 * 2 * 3, 3 * 2 * 3 * 256)
+    assert totals["global_load_requests"] == totals["shared_load_conflicts"] == 0
+
+
+def test_the_debugger_follows_a_block_of_a_cluster():
+    steps = cu.debug(module_of(SOURCE).peek(4, 1), cu.zeros(1, "int"), 0, block=3, thread=0)
+    assert steps.fault is None
+    assert steps[-1].variables["own"] == 7
