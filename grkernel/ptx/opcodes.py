@@ -138,6 +138,7 @@ _ROWS = {
     "warpgroup": Traits(is_internal=True),  # a step of `wgmma`, in a whole warp
     "accumulator": Traits(is_internal=True, varies=True),  # uses the registers of `wgmma`
     "sanitizer": Traits(is_internal=True, varies=True),  # for the instruments of `check`
+    "dot": Traits(is_internal=True),  # adds the products of two pairs of bfloat16s to a single
     "probe": Traits(is_internal=True),  # shows its inputs to an instrument
     "track": Traits(is_internal=True, no_output=True),  # a step of an asynchronous copy
     "require": Traits(is_internal=True, no_output=True),  # faults unless its inputs keep a rule

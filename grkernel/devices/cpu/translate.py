@@ -22,6 +22,7 @@ from grkernel.devices.cpu.passes.find_liveness import find_liveness
 from grkernel.devices.cpu.passes.find_provenance import Pointers, find_provenance
 from grkernel.devices.cpu.passes.find_warp_waits import WarpWaits, find_warp_waits
 from grkernel.devices.cpu.passes.fold_ranges import fold_ranges
+from grkernel.devices.cpu.passes.fuse_dot_products import fuse_dot_products
 from grkernel.devices.cpu.passes.graph import Routines
 from grkernel.devices.cpu.passes.house_accumulators import house_accumulators
 from grkernel.devices.cpu.passes.inline_calls import inline_calls
@@ -77,6 +78,9 @@ def translate(
     if not instruments:
         routines[kernel] = fold_ranges(routines[kernel], variant)
     after("fold_ranges", routines)
+    if variant.processor.has_bf16_dot and not instruments:
+        routines[kernel] = fuse_dot_products(routines[kernel])
+    after("fuse_dot_products", routines)
 
     code = [*chain(*routines.values())]
     widest = widest_group(variant.processor, code, bool(instruments))

@@ -27,6 +27,10 @@ class Processor(NamedTuple):
         return "+avx2" in self.features
 
     @property
+    def has_bf16_dot(self) -> bool:
+        return "+avx512bf16" in self.features
+
+    @property
     def lanes(self) -> int:
         """Of 32 bits, in a vector register."""
         return 16 if self.has_avx512 else 8 if self.has_avx2 else 4

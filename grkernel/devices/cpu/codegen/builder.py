@@ -18,7 +18,7 @@ _REFERENCE = re.compile(r"%\w+")
 
 
 class Type(NamedTuple):
-    kind: str  # u, s, f or p: unsigned, signed, float or pointer
+    kind: str  # u, s, f, b or p: unsigned, signed, float, bfloat16 or pointer
     bits: int
 
     @property
@@ -30,7 +30,7 @@ class Type(NamedTuple):
         if self.kind == "f":
             element = {16: "half", 32: "float", 64: "double"}[self.bits]
         else:
-            element = "ptr" if self.kind == "p" else f"i{self.bits}"
+            element = {"p": "ptr", "b": "bfloat"}.get(self.kind, f"i{self.bits}")
         return f"<{lanes} x {element}>" if lanes else element
 
     def suffix(self, lanes: int = 0) -> str:

@@ -122,6 +122,7 @@ PROMISES: dict[str, list[Callable[[Any], Iterator[str]]]] = {
     "lower_mbarriers": [_none_left("an mbarrier", lambda op: op.opcode == "mbarrier")],
     "lower_clusters": [_none_left("an address to map", lambda op: op.opcode == "mapa")],
     "fold_ranges": [],
+    "fuse_dot_products": [],
     "expand_instructions": [
         _targets_resolve,
         _none_left("a guard", lambda op: op.guard and op.opcode != "bra"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from grkernel.devices.cpu.codegen.builder import U16, U32, Value, aligned, concatenate
+from grkernel.devices.cpu.codegen.builder import U16, U32, Type, Value, aligned, concatenate
 
 LANES = 16  # of 32 bits, in a register
 _ROUNDING = {"current": 4, "rn": 8, "rm": 9, "rp": 10, "rz": 11}
@@ -45,6 +45,17 @@ def fused(a: Value, b: Value, c: Value, mode: str) -> Value:
         is_inexact = fused(a, b, c, "rm") < fused(a, b, c, "rp")
         return (fused(a, b, c, "rz").unsigned | is_inexact.to(U32)).view(a.type)
     return by_register(lambda *abc: _call("vfmadd.ps", *abc, _ROUNDING[mode]), a, b, c)
+
+
+def dot(a: Value, b: Value, total: Value) -> Value:
+    """Needs `Processor.has_bf16_dot`."""
+
+    def add(total: Value, *pairs: Value) -> Value:
+        factors = [each.view(Type("b", 16), 2 * LANES) for each in pairs]
+        name = "llvm.x86.avx512bf16.dpbf16ps.512"
+        return total.builder.call(name, [total, *factors], total.type, LANES)
+
+    return by_register(add, total, a, b)
 
 
 def past_nearest_integer(x: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from grkernel.devices.cpu.codegen.builder import F16, F32, U16, U32, Value, select
+from grkernel.devices.cpu.instructions import avx512
 from grkernel.devices.cpu.instructions.approximate import FUNCTIONS
 from grkernel.devices.cpu.instructions.floating import extreme
 from grkernel.devices.cpu.instructions.rounding import as_fused, narrow, redirect, saturate
@@ -85,6 +86,11 @@ def multiply_add(op: Instruction, a: Value, b: Value, c: Value) -> Value:
         x, y = ((factor >> shift).to(U16).eq(OUT_OF_BOUNDS_NAN) for factor in (a, b))
         result = select(x | y, result & ~(0xFFFF << shift), result)
     return result
+
+
+@row("dot", "f32", "b32 b32 T")
+def dot_product(op: Instruction, a: Value, b: Value, total: Value) -> Value:
+    return avx512.dot(a, b, total)
 
 
 @row("abs neg", HALVES, "T", "ftz")
