@@ -12,7 +12,8 @@ struct Attention {
     int size, value_size;
     int page_count, page_size, pages_per_sequence;  // With no table, each sequence is one page.
     int behind, ahead;     // how far a query sees from its own position
-    float scale;
+    // The scale, in two factors. What exceeds 1 waits until the greatest score is taken off.
+    float scale, sharpness;
 };
 
 // A row of sums is spread over four lanes.
@@ -112,13 +113,14 @@ __global__ void __launch_bounds__(128) attention(
         for (int row = 0; row < 2; ++row) {
             highest[row] = over_row(highest[row], [](float x, float y) { return fmaxf(x, y); });
             shift[row] = highest[row] == -INFINITY ? 0 : highest[row];
-            decay[row] = __expf(greatest[row] - shift[row]);
+            decay[row] = __expf((greatest[row] - shift[row]) * a.sharpness);
             greatest[row] = highest[row];
             total[row] *= decay[row];
         }
         scores.each([&](int, int n, int i) {
-            scores.at[0][n][i] = TOP_WEIGHT * __expf(scores.at[0][n][i] - shift[i / 2]);
-            total[i / 2] += scores.at[0][n][i];
+            float& score = scores.at[0][n][i];
+            score = TOP_WEIGHT * __expf((score - shift[i / 2]) * a.sharpness);
+            total[i / 2] += score;
         });
         result.each([&](int, int n, int i) { result.at[0][n][i] *= decay[i / 2]; });
         scores.store(weights.at[warp_top], weights.PITCH);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from grkernel.runtime.arrays.array import DeviceArray, array
 from grkernel.runtime.submit import recorder
 from grkernel.wording import describe
 
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
 
 @fuse
 def attention(
@@ -49,11 +52,30 @@ def attention(
     """
     # As arrays, and not as constants, other lengths need no other plan.
     convert = lazy if holds_lazy((q, k, v)) else array
-    tables = [
-        convert(each) if isinstance(each, (list, tuple, range)) else each
-        for each in (lengths, query_lengths, pages)
-    ]
-    return run(_ATTENTION, (q, k, v, causal, scale, window, *tables), {})
+    given = {"lengths": lengths, "query_lengths": query_lengths, "pages": pages}
+    tables = [_as_array(name, each, convert) for name, each in given.items()]
+    return run(_ATTENTION, (q, k, v, causal, _number(scale), window, *tables), {})
+
+
+def _as_array(name: str, table: Any, convert: Callable[[Any], Any]) -> Any:
+    try:
+        return convert(table) if isinstance(table, (list, tuple, range)) else table
+    except ArgumentError:
+        rule = " in rows of one length (fill the short ones with -1)" * (name == "pages")
+        raise ArgumentError(
+            f"attention: {name} must be 64-bit integers{rule}, got {describe(table)}"
+        ) from None
+
+
+def _number(scale: Any) -> Any:
+    if not isinstance(scale, numbers.Real):
+        return scale
+    number: Any = scale.item() if isinstance(scale, np.generic) else scale
+    if not abs(number) <= _LARGEST_FLOAT:
+        raise BadValueError(
+            f"attention: scale must be finite as a float, so under 3.4e38; got {describe(scale)}"
+        )
+    return float(number)
 
 
 def _graph(q: Any, k: Any, v: Any, causal: Any, scale: Any, window: Any, *tables: Any) -> LazyArray:
@@ -76,6 +98,7 @@ def _graph(q: Any, k: Any, v: Any, causal: Any, scale: Any, window: Any, *tables
     pages_per_sequence = 1 if pages is None else pages.shape[1]
     counts = {"queries for a head of k": rows, "keys": pages_per_sequence * page_size}
     require_countable("attention", counts | {"elements in a head": max(size, value_size)})
+    scale = max(size, 1) ** -0.5 if scale is None else scale
     settings = {
         "heads": key_heads,
         "rows": rows,
@@ -87,7 +110,8 @@ def _graph(q: Any, k: Any, v: Any, causal: Any, scale: Any, window: Any, *tables
         "pages_per_sequence": pages_per_sequence,
         "behind": seen - 1,
         "ahead": 0 if causal else seen - 1,
-        "scale": max(size, 1) ** -0.5 if scale is None else scale,
+        "scale": min(max(scale, -1), 1),
+        "sharpness": max(abs(scale), 1),
     }
     arguments = (q, k, v, lengths, query_lengths, pages, settings)
     has_tables = any(each is not None for each in tables)

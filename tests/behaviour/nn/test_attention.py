@@ -83,8 +83,9 @@ def test_many_keys_of_little_weight_still_count():
     check("half", q, k, v)
 
 
-def test_large_scores_do_not_overflow():
-    check("half", *oracle.randoms("half", *[(1, 1, 150, 16)] * 3), scale=100)
+@pytest.mark.parametrize("scale", [100, -3e38])
+def test_large_scores_do_not_overflow(scale):
+    check("half", *oracle.randoms("half", *[(1, 1, 150, 16)] * 3), scale=scale, causal=True)
 
 
 @pytest.mark.parametrize("dtype", oracle.EACH_TYPE)
@@ -141,6 +142,11 @@ def test_a_bad_table_raises_and_in_a_replay_is_a_fault(table, value, message):
         ({}, {"window": 0}, "window must be at least 1"),
         ({}, {"window": 1.5}, "window must be an integer"),
         ({}, {"scale": "1"}, "scale must be a number"),
+        ({}, {"scale": -1e39}, "scale must be finite as a float"),
+        ({}, {"scale": 10**400}, "scale must be finite as a float"),
+        ({}, {"scale": np.nan}, "scale must be finite as a float"),
+        ({}, {"pages": [[0, 1], [1]], "lengths": [7, 1]}, "pages must be .* rows of one length"),
+        ({}, {"lengths": [1, None]}, "lengths must be 64-bit integers"),
         ({}, {"causal": np.ones((5, 6), bool)}, "causal must be True or False"),
         ({}, {"lengths": [1]}, r"lengths of shape \(2,\), got \(1,\)"),
         ({}, {"lengths": [1.5, 2]}, "lengths must be an array of integers"),
