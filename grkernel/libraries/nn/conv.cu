@@ -1,7 +1,8 @@
 // Convolution in three dimensions; fewer are axes of size 1. x is dense, and the bias may be null.
 #include "tiles.cuh"
 
-// Output i meets tap j at input start + i stride + j dilation. Outside the input are zeros.
+// Output i meets tap j at input start + i stride + j dilation. Outside the input are zeros,
+// or in the transposed form nothing, which differs if a weight is not finite.
 struct Axis {
     int inputs, outputs, taps;
     int start, stride, dilation;
@@ -15,6 +16,7 @@ struct Conv {
     long long first_weight, group_step, filter_step, channel_step;
     long long first_output, output_plane;  // The plane is from one filter's result to the next.
     Axis z, y, x;
+    bool transposed;
 
     __device__ int positions() const { return z.outputs * y.outputs * x.outputs; }
     __device__ int input_plane() const { return z.inputs * y.inputs * x.inputs; }
@@ -35,14 +37,32 @@ struct Conv {
                tap.y * y.weight_step + tap.x * x.weight_step;
     }
 
-    template <class T> __device__ T input(const T* plane, int3 at, int3 tap) const
+    // Where an output meets a tap, or null if that is outside.
+    template <class T> __device__ const T* input(const T* plane, int3 at, int3 tap) const
     {
         const int k = z.start + at.z * z.stride + tap.z * z.dilation;
         const int j = y.start + at.y * y.stride + tap.y * y.dilation;
         const int i = x.start + at.x * x.stride + tap.x * x.dilation;
         const bool is_inside =
             unsigned(k) < z.inputs && unsigned(j) < y.inputs && unsigned(i) < x.inputs;
-        return is_inside ? plane[(k * y.inputs + j) * x.inputs + i] : T(0.f);
+        return is_inside ? &plane[(k * y.inputs + j) * x.inputs + i] : nullptr;
+    }
+
+    // One output, from the planes of its image and the weights of its filter.
+    template <class T> __device__ float sum(const T* planes, const T* w, int3 at) const
+    {
+        float sum = 0;
+        int3 tap;
+        for (int channel = 0; channel < channels && !isnan(sum); ++channel, planes += input_plane())
+            for (tap.z = 0; tap.z < z.taps; ++tap.z)
+                for (tap.y = 0; tap.y < y.taps; ++tap.y)
+#pragma unroll 1
+                    for (tap.x = 0; tap.x < x.taps; ++tap.x) {
+                        const T* met = input(planes, at, tap);
+                        const float weight = w[weight_offset(channel, tap)];
+                        sum += (met ? float(*met) : 0) * (!met && transposed ? 0 : weight);
+                    }
+        return sum;
     }
 };
 
@@ -80,15 +100,20 @@ __global__ void __launch_bounds__(256) conv(const T* x, const T* w, const T* bia
 #pragma unroll 4
         for (int k = first_row; k < DEPTH; k += 2) {
             const int4 term = terms[k];
-            T value = T(0.f);
+            const T* met = nullptr;
             if (item < c.batch && term.w < c.channels)
-                value = c.input(x + (image * c.channels + term.w) * c.input_plane(), at,
-                                {term.x, term.y, term.z});
-            product.factors.b.at[k][column] = value;
+                met = c.input(x + (image * c.channels + term.w) * c.input_plane(), at,
+                              {term.x, term.y, term.z});
+            product.factors.b.at[k][column] = met ? *met : T(0.f);
         }
     });
 
     if (item >= c.batch) return;
+#pragma unroll 1
+    for (int i = first_row; c.transposed && i < filters; i += 2)
+        if (float& sum = product.result.at[i][column]; isnan(sum))  // perhaps from a tile's zeros
+            sum = c.sum(x + image * c.channels * c.input_plane(),
+                        w + group * c.group_step + (top + i) * c.filter_step, at);
     for (int i = first_row; i < filters; i += 2) {
         const float addend = bias ? float(bias[group * c.filters + top + i]) : 0;
         out[(image * c.filters + top + i) * c.output_plane + c.output_offset(at)] =
@@ -107,15 +132,6 @@ __global__ void conv_direct(const T* x, const T* w, const T* bias, T* out, Conv 
     const int3 at = c.output_at(position);
     x += size_t(image) * c.channels * c.input_plane();
     w += group * c.group_step + filter * c.filter_step;
-
-    float sum = 0;
-    int3 tap;
-    for (int channel = 0; channel < c.channels; ++channel, x += c.input_plane())
-        for (tap.z = 0; tap.z < c.z.taps; ++tap.z)
-            for (tap.y = 0; tap.y < c.y.taps; ++tap.y)
-#pragma unroll 1
-                for (tap.x = 0; tap.x < c.x.taps; ++tap.x)
-                    sum += float(c.input(x, at, tap)) * float(w[c.weight_offset(channel, tap)]);
     const float addend = bias ? float(bias[group * c.filters + filter]) : 0;
-    out[plane * c.output_plane + c.output_offset(at)] = T(sum + addend);
+    out[plane * c.output_plane + c.output_offset(at)] = T(c.sum(x, w, at) + addend);
 }

@@ -175,6 +175,7 @@ def _launch(x: Any, w: Any, bias: Any, groups: int, axes: list[Axis], out: Devic
             "channel_step": taps.strides[2],
             "first_output": part.offset,
             "output_plane": outputs.size,
+            "transposed": bool(transposed),
         }
         for at, (axis, phase) in enumerate(zip(axes, phases, strict=True)):
             settings["zyx"[at]] = {

@@ -23,6 +23,15 @@ def randoms(dtype, *shapes):
     ]
 
 
+def spoil(array, seed, count=2):
+    """Puts infinities, NaN and zeros, which an infinity turns into NaN, at random places."""
+    random, values = np.random.default_rng(seed), array.numpy().copy()
+    for choices in [[0, -0.0]] * count + [[np.inf, -np.inf, np.nan]] * count:
+        if values.size:
+            values.flat[random.integers(values.size)] = random.choice(choices)
+    array[...] = values
+
+
 def doubles(*arrays):
     return [x if x is None else torch.from_numpy(x.numpy().astype(np.float64)) for x in arrays]
 

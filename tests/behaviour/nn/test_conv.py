@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import grkernel as cu
+from grkernel.libraries.nn import conv_shifted
 from tests.behaviour.nn import oracle
 
 
@@ -35,6 +37,8 @@ def any_shape(dtype, data):
         options |= {"transposed": True, "output_padding": extra}
     bias = one_of((groups * filters,), None)
     arrays = oracle.randoms(dtype, (*batch, groups * channels, *sizes), (*w, *taps), bias)
+    for at in one_of((), (1,), (0,), (0, 1)):
+        oracle.spoil(arrays[at], data.draw(st.integers(0, 99)))
     try:
         expected = oracle.conv(*arrays, **options)
     except RuntimeError:
@@ -46,7 +50,8 @@ def any_shape(dtype, data):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "examples"), [("half", 12), pytest.param("float", 150, marks=pytest.mark.long)]
+    ("dtype", "examples"),
+    [("half", 12), *(pytest.param(x, 100, marks=pytest.mark.long) for x in ("float", "bfloat16"))],
 )
 def test_any_shape(dtype, examples):
     settings(max_examples=examples)(given(st.just(dtype), st.data())(any_shape))()
@@ -57,6 +62,37 @@ def test_an_input_that_is_not_finite_reaches_only_the_outputs_that_meet_it():
     x[0, 1, 3], x[0, 2, 0] = float("inf"), float("nan")
     options = {"transposed": True, "stride": 2, "dilation": 3, "groups": 2}
     oracle.assert_close(cu.nn.conv(x, w, **options), oracle.conv(x, w, **options), "half")
+
+
+@pytest.mark.parametrize("filters", [5, 1])
+@pytest.mark.parametrize("transposed", [True, False])
+def test_a_weight_that_is_not_finite_meets_padding_unless_transposed(filters, transposed):
+    x, w = oracle.randoms("half", (2, 3, 7), (3, filters, 4) if transposed else (filters, 3, 4))
+    w[0, 0, 0], w[-1, -1, -1], x[0, 0, 3] = np.inf, np.nan, 0
+    options = {"transposed": transposed, "stride": 2, "padding": 1}
+    oracle.assert_close(cu.nn.conv(x, w, **options), oracle.conv(x, w, **options), "half")
+
+
+def test_many_channels_of_small_images():
+    check("half", (2, 20, 3, 4), (5, 20, 3, 5), padding=(1, 2))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("x_scale", "w_scale"), [(1, 1), (2.0**-130, 2.0**100), (2.0**100, 2.0**-130), (2.0**-65,) * 2]
+)
+def test_bfloat16_in_pairs_keeps_subnormals(monkeypatch, x_scale, w_scale):
+    """Small integers make the sums exact. Without the processor's instruction, it is only slow."""
+    monkeypatch.setattr(conv_shifted, "_has_dot_product", lambda: True)
+    random = np.random.default_rng(0)
+    x, w = (
+        cu.array(random.integers(-2, 3, shape) * scale, "bfloat16")
+        for shape, scale in [((2, 6, 9), x_scale), ((6, 3, 3), w_scale)]
+    )
+    w[4, 1, 0] = np.inf
+    options = {"transposed": True, "groups": 2}
+    (result,) = oracle.doubles(cu.nn.conv(x, w, **options))
+    np.testing.assert_array_equal(result, oracle.conv(x, w, **options))
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -40,6 +41,16 @@ def test_the_kernel_over_several_tiles(no_blas, dtype):
 )
 def test_the_kernels_on_any_shape(no_blas, batch, features, depth, has_bias):
     check("half", batch, features, depth, has_bias)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("by_kernel", [False, True])
+def test_what_is_not_finite_stays_in_its_row_and_column(request, by_kernel, rows):
+    if by_kernel:
+        request.getfixturevalue("no_blas")
+    x, w = oracle.randoms("half", (rows, 67), (9, 67))
+    x[1:2, -1], x[3:4, 0], w[2, -1], w[4, 0], w[5, -1] = np.inf, np.nan, -np.inf, np.nan, 0
+    oracle.assert_close(cu.nn.linear(x, w), oracle.linear(x, w), "half")
 
 
 def test_views_need_not_be_dense_or_aligned(no_blas):

@@ -38,6 +38,23 @@ def test_a_graph_replays_it_on_new_values_and_other_arrays(name):
     oracle.assert_close(out, peer(other, *rest), "half")
 
 
+def test_a_rebind_by_name_reaches_no_layer_and_no_product():
+    axpy = cu.buildkernel("""__global__ void axpy(float alpha, float beta, float* x, float* out) {
+        out[0] = alpha * x[0] + beta; }""")
+    one, other, total = cu.ones(1, "float"), cu.full(1, 2, "float"), cu.zeros(1, "float")
+    cases, square = list(map(sides, CALLS)), cu.ones((4, 4), "float")
+    with cu.capture() as graph:
+        results, product = [own(*arrays) for own, _, arrays in cases], square @ square
+        axpy(1, 1)(1, 0, one, one)
+    graph.rebind(alpha=3, beta=4, x=other, out=total)()
+    assert total[0] == 10
+    assert (product.numpy() == 4).all()
+    for result, (_, peer, arrays) in zip(results, cases, strict=True):
+        oracle.assert_close(result, peer(*arrays), "half")
+    with pytest.raises(cu.ArgumentError, match=r"the names are alpha, beta, x, out$"):
+        graph.rebind(terms=0)
+
+
 @each_layer
 def test_it_is_part_of_fused_functions_and_lazy_graphs(name):
     own, peer, (x, *rest) = sides(name)
@@ -133,12 +150,12 @@ def test_each_kernel_suits_a_gpu(no_blas, monkeypatch, kernel, dtype):
     )
 
 
-def check_all(name, shapes, options):
+def check_all(name, shapes, options, dtype="half"):
     """With every size one less, so that no tile is full and no row is aligned."""
-    arrays = oracle.randoms("half", *([n - (n > 16) for n in shape] for shape in shapes))
+    arrays = oracle.randoms(dtype, *([n - (n > 16) for n in shape] for shape in shapes))
     with cu.check("all"):
         result = getattr(cu.nn, name)(*arrays, **options)
-    oracle.assert_close(result, getattr(oracle, name)(*arrays, **options), "half")
+    oracle.assert_close(result, getattr(oracle, name)(*arrays, **options), dtype)
 
 
 @pytest.mark.long
@@ -150,5 +167,6 @@ def test_each_kernel_is_silent_under_all_checks(no_blas, kernel):
 
 @pytest.mark.long
 @pytest.mark.cpu_only
-def test_the_cpus_own_convolution_is_silent_under_all_checks():
-    check_all("conv", *CALLS["conv"])
+@pytest.mark.parametrize("dtype", ["half", "bfloat16"])
+def test_the_cpus_own_convolution_is_silent_under_all_checks(dtype):
+    check_all("conv", *CALLS["conv"], dtype)
