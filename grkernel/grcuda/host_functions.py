@@ -198,7 +198,7 @@ def _c_type(signature: Signature, kind: Type | None) -> Any:
     if (
         isinstance(kind, Scalar)
         and kind.kind != "complex"
-        and (kind.kind, kind.size) != ("float", 2)
+        and (kind.kind != "float" or kind.size > 2)
     ):
         return np.ctypeslib.as_ctypes_type(scalar_dtype(kind))
     raise UnsupportedError(

@@ -250,6 +250,11 @@ def test_look_alikes_are_refused(module, name):
             attempt()
 
 
+def test_a_host_function_cannot_take_one_by_value():
+    with pytest.raises(cu.UnsupportedError, match="cannot take or return float8_e5m2"):
+        cu.bind("libm.so.6", "cosf(x: float8_e5m2): float")(1)
+
+
 @pytest.mark.cpu_only
 def test_tensors(module, dtype):
     import torch
@@ -264,6 +269,12 @@ def test_tensors(module, dtype):
     expected = (tensor.float() * 1.75).to(tensor.dtype)
     kernel(1, 256)(tensor)
     assert_same(tensor.float().numpy(), expected.float().numpy())
+    limits = cu.buildkernel(f"""__global__ void limits(float* out) {{
+      using L = std::numeric_limits<c10::F{dtype.name[1:]}>;
+      out[0] = L::lowest(), out[1] = L::max(), out[2] = L::min(), out[3] = L::epsilon(); }}""")
+    limits(1, 1)(out := np.zeros(4, np.float32))
+    known = torch.finfo(tensor.dtype)
+    assert out.tolist() == [known.min, known.max, known.tiny, known.eps]
     for other in (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, torch.float8_e8m0fnu):
         with pytest.raises(cu.ArgumentError, match="not supported"):
             kernel(1, 256)(tensor.view(other))

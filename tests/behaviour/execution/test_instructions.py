@@ -96,3 +96,22 @@ def test_approximations_of_every_bfloat16(name, oracle):
         expected = oracle(values.astype(np.float32))
     cu.buildkernel(source, options="-arch=sm_90")(128, 256)(values.view(np.uint32))
     np.testing.assert_allclose(values.astype(np.float32), expected, rtol=2**-7, atol=2**-126)
+
+
+def test_the_dpx_functions_agree_with_nvidia_s_code_for_older_gpus():
+    if not can_run(90):
+        pytest.skip("their instructions need sm_90")
+    names = [
+        f"__{name}_{type}"
+        for name in ("vimax3", "vimin3", "viaddmax", "viaddmin")
+        for type in ("s16x2", "u16x2", "s16x2_relu", "s32_relu")
+    ]
+    calls = "".join(f"*out++ = {name}(x.x, x.y, x.z);" for name in names)
+    source = f"""__global__ void k(const uint3* in, unsigned* out) {{
+        uint3 x = in[threadIdx.x]; out += {len(names)} * threadIdx.x; {calls} }}"""
+    operands = np.random.default_rng(0).integers(0, 2**32, (512, 3), np.uint32)
+    old, new = np.zeros((2, 512, len(names)), np.uint32)
+    cu.buildkernel(source, options="-arch=compute_75")(1, 512)(operands, old)
+    cu.buildkernel(source, options="-arch=compute_90")(1, 512)(operands, new)
+    assert old.any(0).all()
+    np.testing.assert_array_equal(new, old)
