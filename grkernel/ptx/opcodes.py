@@ -99,11 +99,12 @@ _ROWS = {
     "txq suq sust sured": Traits(is_texture=True, addresses="dropped"),
     "prefetch prefetchu applypriority": Traits(is_hint=True, addresses="dropped"),
     "discard": Traits(is_hint=True),
-    "pmevent griddepcontrol setmaxnreg": Traits(is_hint=True, no_output=True),
+    "pmevent griddepcontrol": Traits(is_hint=True, no_output=True),
     # Synchronisation
     "membar fence": Traits(is_fence=True, may_wait=True),
     "bar barrier": Traits(is_barrier=True, no_output=True, addresses="dropped"),
     "nanosleep": Traits(may_wait=True, no_output=True, addresses="dropped"),
+    "setmaxnreg": Traits(no_output=True, is_collective=True),
     "shfl": _WARP._replace(addresses="copied"),
     "vote match": _WARP._replace(addresses="dropped"),
     "redux elect": _WARP,
@@ -143,6 +144,7 @@ _ROWS = {
     "track": Traits(is_internal=True, no_output=True),  # a step of an asynchronous copy
     "require": Traits(is_internal=True, no_output=True),  # faults unless its inputs keep a rule
     "cluster": Traits(is_internal=True),  # arrives at the cluster's barrier, or tests it
+    "registers": Traits(is_internal=True),  # tries a `setmaxnreg`
     "named": Traits(is_internal=True),  # arrives at a barrier for some threads, or tests it
     "tally": Traits(is_internal=True),  # counts the votes at a barrier
     "loop": Traits(is_internal=True),  # should this iteration yield?

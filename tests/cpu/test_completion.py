@@ -1,5 +1,7 @@
 """Mistakes with bulk copies and clusters are findings with a line, at the default level."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -155,3 +157,26 @@ def test_the_debugger_follows_a_block_of_a_cluster():
     steps = cu.debug(module_of(SOURCE).peek(4, 1), cu.zeros(1, "int"), 0, block=3, thread=0)
     assert steps.fault is None
     assert steps[-1].variables["own"] == 7
+
+
+@pytest.mark.parametrize(
+    ("bounds", "kept", "message"),
+    [
+        ("384, 1", 24, ""),
+        ("384, 1", 40, "too few registers"),
+        ("384", 40, ""),
+        ("384, 1", 200, "only"),
+    ],
+)
+def test_warps_cannot_gain_more_registers_than_others_release(bounds, kept, message):
+    """With these bounds each of the 384 threads starts with 168. Without, nothing is traded."""
+    kernel = module_of(f"""
+    __global__ void __launch_bounds__({bounds}) trade(int* a) {{
+      if (threadIdx.x >= 256) PTX("setmaxnreg.dec.sync.aligned.u32 {kept};", );
+      else PTX("setmaxnreg.inc.sync.aligned.u32 240;", );
+      a[threadIdx.x] = __syncthreads_count(1);
+    }}""").trade
+    a = cu.zeros(384, "int")
+    with pytest.raises(cu.KernelFault, match=message) if message else nullcontext():
+        kernel(2, 384)(a)
+    assert a[0] == (0 if message else 384)

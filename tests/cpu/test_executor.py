@@ -127,7 +127,7 @@ def test_blocks_that_wait_for_each_other_must_all_fit(threads, most, monkeypatch
     "place",
     [
         "grkernel/compiler/nvrtc.py:<module>",
-        "grkernel/compiler/nvrtc.py:_compile",
+        "grkernel/compiler/nvrtc_calls.py:compile",
         "grkernel/devices/cpu/translate.py:<module>",
         "llvmlite/binding/targets.py:emit_object",
         "grkernel/devices/cpu/executor/mallocs.py:serve_malloc",

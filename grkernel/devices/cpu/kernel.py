@@ -172,7 +172,7 @@ class CpuKernel(Function):
             is_long=grid[0] * block[0] >= 2**31,
             cluster=cluster or self.required_cluster,
         )
-        return Job(
+        job = Job(
             self.program,
             self.name,
             self._specialise(variant, instruments),
@@ -182,6 +182,8 @@ class CpuKernel(Function):
             self.program.heap.allocate(_GRID_BARRIER_BYTES) if cooperative else None,
             [instrument.monitor for instrument in instruments],
         )
+        job.plan.registers = self.registers
+        return job
 
     def _form_of(self, arguments: bytes, memories: Sequence[object]) -> _PointerForm:
         usual_size = self._extents_offset + 8 * len(self._pointers)

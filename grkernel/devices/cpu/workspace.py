@@ -88,8 +88,12 @@ class LaunchPlan(ctypes.Structure):
 
     _fields_ = (
         *words("code first_block blocks grid_x grid_y grid_z dynamic_shared shares variables"),
-        *words("grid_barrier textures most_merged stack_limit"),
+        *words("grid_barrier textures most_merged stack_limit registers"),
     )
+
+
+class Waiter(ctypes.Structure):
+    _fields_ = words("is_set site block group lane")
 
 
 class Header(ctypes.Structure):
@@ -101,7 +105,8 @@ class Header(ctypes.Structure):
         *words("request site mask block rank group"),
         # Each instrument's state in this worker; 0 at first.
         *words("sanitizer origins completion observer"),
-        *words("waiter waiter_block waiter_site"),  # the last to spin: group * MAX_WIDTH + lane
+        ("waiter", Waiter),  # the last to spin
+        ("starved", Waiter),  # the last that `setmaxnreg` held up
         *words("polls_outside"),  # set when a kernel that waits reads global memory, or a clock
         *words("updates"),  # of global memory, by atomics, and by stores if the kernel polls
         *words("counters counter_bytes"),  # what changes even in a thread block that only waits

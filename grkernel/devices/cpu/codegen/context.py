@@ -93,6 +93,12 @@ class EmitContext:
         place = self.spaces.field("updates")
         self.builder.store(place, self.builder.load(place, U64) + count)
 
+    def note_waiter(self, field: str, site: int, lanes: Value) -> None:
+        """Fill a `Waiter` of the header, for the message of a deadlock."""
+        block = self.builder.load(self.spaces.field("block"), U64)
+        words = block.like(1), block.like(site), block, self.threads.group, lanes.count_zeros("t")
+        self.builder.store(self.spaces.field(field), self.builder.join([x.to(U64) for x in words]))
+
     def ask_python(self, request: Request, site: Value | int, mask: Value) -> None:
         number = self.builder.constant(U64, request)
         arguments = number, number.like(site), mask.to(U64)

@@ -14,6 +14,7 @@ from grkernel.devices.cpu.codegen.dispatch import Dispatch, MaskDispatch, PcDisp
 from grkernel.devices.cpu.codegen.frame import GroupFrame
 from grkernel.devices.cpu.codegen.matrix import Slots, emit_matrix_operation
 from grkernel.devices.cpu.codegen.matrix_warpgroups import Warpgroups
+from grkernel.devices.cpu.codegen.register_pool import RegisterPool
 from grkernel.devices.cpu.codegen.requirements import emit_requirement
 from grkernel.devices.cpu.codegen.runs import Run, Runs
 from grkernel.devices.cpu.codegen.schedule import HEADER, Schedule
@@ -78,7 +79,10 @@ class _Emitter:
             self.dispatch, frame = MaskDispatch(context), GroupFrame(context)
         has_wgmma = any(op.opcode in _OF_WGMMA for op in self.frontiers.instructions())
         self.warpgroups = Warpgroups(context, frame) if has_wgmma else None
-        self.schedule = Schedule(context, frame, [*hooks, *filter(None, [self.warpgroups])])
+        trades = any(op.opcode == "registers" for op in self.frontiers.instructions())
+        self.pool = RegisterPool(context) if trades else None
+        own_hooks = filter(None, [self.warpgroups, self.pool])
+        self.schedule = Schedule(context, frame, [*hooks, *own_hooks])
         self.waits = any(each.yield_kind == "spin" for each in frame.yield_points)
         self.checks, self.runs, self.slots = Checks(context), Runs(context), Slots(context)
         wants_speed = not self.hooks and isinstance(self.dispatch, MaskDispatch)
@@ -133,14 +137,12 @@ class _Emitter:
         self.emit_body(block, None if block in self.full.always else mask)
 
     def note_waiter(self, block: BasicBlock) -> None:
-        """For the message of a deadlock."""
-        context, field = self.context, self.context.spaces.field
-        lane = self.dispatch.lanes_at(block).count_zeros("t").to(U64)
-        self.builder.store(field("waiter"), context.threads.group.to(U64) * MAX_WIDTH + lane)
-        self.builder.store(field("waiter_block"), self.builder.load(field("block"), U64))
-        self.builder.store(field("waiter_site"), lane.like(context.add_site(block.location)))
+        context = self.context
+        context.note_waiter(
+            "waiter", context.add_site(block.location), self.dispatch.lanes_at(block)
+        )
         if block.has_time_limit:
-            self.builder.store(field("polls_outside"), lane.like(1))
+            self.builder.store(context.spaces.field("polls_outside"), self.builder.constant(U64, 1))
 
     def emit_body(self, block: BasicBlock, mask: Value | None) -> None:
         context, registers = self.context, self.context.registers
@@ -257,6 +259,8 @@ class _Emitter:
             self.schedule.barriers.emit_named(op)
         elif opcode == "cluster":
             self.schedule.cluster.emit(op)
+        elif opcode == "registers" and self.pool:
+            self.pool.emit(op)
         elif opcode == "require":
             emit_requirement(context, op)
         elif opcode == "loop":

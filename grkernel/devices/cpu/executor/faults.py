@@ -109,10 +109,11 @@ def fault(
 
 
 def deadlock(job: Job, header: Header) -> KernelFault:
-    site = job.compiled.translation.sites[header.waiter_site]
-    waiter = job.groups.place(header.waiter_block, *divmod(header.waiter, MAX_WIDTH))
-    detail = "every thread that has not ended is waiting, and nothing changes"
-    return fault_at(job, site, *waiter, "deadlock", detail)
+    waiter = header.starved if header.starved.is_set else header.waiter
+    site = job.compiled.translation.sites[waiter.site]
+    detail = site.message or "every thread that has not ended is waiting, and nothing changes"
+    who = job.groups.place(waiter.block, waiter.group, waiter.lane)
+    return fault_at(job, site, *who, "deadlock", detail)
 
 
 def _recursive_calls(job: Job, header: Header, lane: int) -> Iterator[Site]:

@@ -42,6 +42,7 @@ define void @work(ptr %self, ptr %leader) nounwind noinline {
   SET Header.completion %self, 0
   SET Header.observer %self, 0
   SET Header.rank %self, 0
+  SET Header.starved %self, 0
   SET Header.deadline %self, 0
   SET Header.budget %self, $BUDGET
   %state = call ptr @PyEval_SaveThread()

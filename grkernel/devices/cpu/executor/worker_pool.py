@@ -108,9 +108,10 @@ class WorkerPool:
         polls_outside, header.polls_outside = header.polls_outside, 0
         wants_another = stall.wants_another_block(state, polls_outside)
         if stall.is_hopeless:
-            for monitor in self.monitors:
+            for monitor in () if header.starved.is_set else self.monitors:
                 monitor.on_deadlock(header)
             raise deadlock(self.job, header)
+        header.starved.is_set = 0
         if self._unclaimed() and not self._is_full():
             if wants_another and not _started(self.assist):
                 self._most_blocks = self._helpers + 1

@@ -20,7 +20,7 @@ def sees_warps(op: Instruction) -> bool:
     # Older code relies on a warp's lockstep, and shows it only by its volatile accesses.
     return (
         op.traits.is_warp_primitive
-        or op.opcode in ("cluster", "track")
+        or op.opcode in ("cluster", "track", "setmaxnreg")
         or (op.traits.is_barrier and op.inputs != (Immediate(0),))
         or not {"warp", "volatile"}.isdisjoint(op.modifiers)
         or any(

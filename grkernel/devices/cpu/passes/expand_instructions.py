@@ -26,6 +26,15 @@ _ELECT = """
     vote.sync.ballot.b32 there, 1, mask; neg.s32 lowest, there; and.b32 lowest, lowest, there;
     bfind.u32 lowest, lowest; setp.eq.u32 is_elected, lowest, %laneid; mov.u32 lane, lowest;
 """
+_TRADE = """
+    .reg .pred granted;
+again:
+    registers.{action} granted, count;
+    @granted bra done;
+    yield.spin;
+    bra again;
+done:
+"""
 _ARRIVE = ".reg .b32 ticket; named.arrive ticket, number, count, vote;"
 _WAIT = """
     .reg .pred open;
@@ -41,12 +50,18 @@ opened:
 def expand_instructions(routines: Routines, threads: int, waits: WarpWaits | None) -> Routines:
     everything = (item for code in routines.values() for item in only_instructions(code))
     arrivals = any(i.traits.is_barrier and "arrive" in i.modifiers for i in everything)
-    expander = _Expander(threads, waits, arrivals)
+    # Without a bound on the registers, the assembler ignores `setmaxnreg`.
+    bounds = next(iter(routines)).directives
+    trades = "maxnreg" in bounds or {"maxntid", "minnctapersm"} <= bounds.keys()
+    expander = _Expander(threads, waits, arrivals, trades)
     return {function: list(expander.expand_all(code)) for function, code in routines.items()}
 
 
 class _Expander:
-    def __init__(self, threads: int, waits: WarpWaits | None, counts_arrivals: bool) -> None:
+    def __init__(
+        self, threads: int, waits: WarpWaits | None, counts_arrivals: bool, trades_registers: bool
+    ) -> None:
+        self.trades_registers = trades_registers
         self.threads = threads
         self.counts_arrivals = counts_arrivals
         self.waits = waits
@@ -94,6 +109,10 @@ class _Expander:
             yield from self.expand_warp(make("syncwarp", (), instruction.inputs, where))
         elif traits.is_barrier:
             yield from self.expand_barrier(instruction)
+        elif opcode == "setmaxnreg":
+            instruction.require(len(instruction.inputs) == 1)
+            text = _TRADE.format(action=instruction.choice("inc dec")) * self.trades_registers
+            yield from assemble(text, where, count=instruction.inputs[0])
         elif opcode == "elect":
             instruction.require(len(instruction.outputs) == 2 and len(instruction.inputs) == 1)
             names = dict(
