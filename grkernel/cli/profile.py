@@ -16,7 +16,7 @@ import os
 import tempfile
 
 import grkernel
-from grkernel.cli.run import check_script, is_python, run_python
+from grkernel.cli.scripts import check_script, is_python, run_python
 from grkernel.cli.settings import add_settings, apply_settings
 from grkernel.cli.terminal import UsageError, add_json_option, print_json
 from grkernel.measuring.survey import Cost, survey

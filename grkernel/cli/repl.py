@@ -18,7 +18,7 @@ import numpy
 
 import grkernel
 from grkernel import polyglot
-from grkernel.cli.run import prepare_imports
+from grkernel.cli.scripts import prepare_imports
 from grkernel.cli.settings import add_settings, apply_settings
 from grkernel.cli.terminal import report
 

@@ -14,7 +14,7 @@ sys.exit(0)
 """)
     result = python_module("grkernel", "run", script)
     assert (result.returncode, "KernelFault" in result.stderr) == (1, True)
-    assert "run.py" not in result.stderr
+    assert "grkernel/cli" not in result.stderr
 
 
 def test_analyze_reports_each_different_launch_and_keeps_the_results(tmp_path):
