@@ -16,10 +16,9 @@ import os
 import sys
 from pathlib import Path
 
-from grkernel.cli.compiling import add_source_options, architectures, source_unit
+from grkernel.cli.compiling import add_source_options, architectures, source_unit, without_instances
 from grkernel.cli.fatbin import make_fatbin
 from grkernel.cli.terminal import UsageError, report
-from grkernel.compiler.lookup import without_arguments
 from grkernel.compiler.source import SourceUnit
 from grkernel.errors import CompileError
 from grkernel.runtime.files import write_whole
@@ -86,15 +85,15 @@ def _format(arguments: argparse.Namespace, targets: list[str]) -> str:
 
 
 def _check_kernels(unit: SourceUnit, target: str) -> None:
-    compiled = {without_arguments(kernel.name) for kernel in unit.kernels(target)}
-    left_out = [name for name in unit.kernel_names() if without_arguments(name) not in compiled]
+    kernels = unit.kernels(target)
+    left_out = without_instances(unit, kernels)
     problem = "it has no __global__ function"
     if left_out:
         problem = (
             f"a template has code only for its instances, and there is none of "
             f"{', '.join(left_out)}; name each one, as in --kernel '{left_out[0]}<...>'"
         )
-    if not compiled:
+    if not kernels:
         raise CompileError(f"{unit.origin} gives no kernel: {problem}")
     if left_out:
         report("warning", problem)

@@ -8,7 +8,10 @@ from pathlib import Path
 
 from grkernel.cli.terminal import UsageError
 from grkernel.compiler import nvrtc
+from grkernel.compiler.lookup import without_arguments
 from grkernel.compiler.source import SourceUnit
+from grkernel.compiler.unit import Unit
+from grkernel.compiler.verify import KernelInfo
 from grkernel.runtime.placement import current
 
 _FIRST_WITH_SUFFIX = {"a": 90, "f": 100}
@@ -47,6 +50,12 @@ def source_unit(arguments: argparse.Namespace) -> SourceUnit:
         arguments.kernel,
         arguments.compiler,
     )
+
+
+def without_instances(unit: Unit, kernels: list[KernelInfo]) -> list[str]:
+    """The unit's templates that have no instance among its `kernels`."""
+    compiled = {without_arguments(kernel.name) for kernel in kernels}
+    return [name for name in unit.kernel_names() if without_arguments(name) not in compiled]
 
 
 def architectures(arguments: argparse.Namespace) -> list[str]:

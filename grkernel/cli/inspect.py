@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from grkernel.cli.compiling import add_source_options, architectures, source_unit
+from grkernel.cli.compiling import add_source_options, architectures, source_unit, without_instances
 from grkernel.cli.nidl_writer import nidl_text
 from grkernel.cli.terminal import UsageError, add_json_option, print_json, printable, styled
 from grkernel.compiler.binaries.architectures import architecture_number, runs_on
@@ -24,7 +24,6 @@ from grkernel.compiler.binaries.containers import Member
 from grkernel.compiler.binaries.containers.elf import read_resources
 from grkernel.compiler.binaries.ptx import is_ptx
 from grkernel.compiler.image import Resources
-from grkernel.compiler.lookup import without_arguments
 from grkernel.compiler.preparing.text import decoded
 from grkernel.compiler.source import SourceUnit
 from grkernel.compiler.verify import KernelInfo
@@ -53,8 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     unit = _unit(arguments)
     kernels = list({kernel.symbol: kernel for kernel in unit.kernels(target)}.values())
     kernels.sort(key=lambda kernel: (kernel.name, kernel.symbol))
-    compiled = {without_arguments(kernel.name) for kernel in kernels}
-    templates = [name for name in unit.kernel_names() if without_arguments(name) not in compiled]
+    templates = without_instances(unit, kernels)
     if arguments.nidl:
         print(nidl_text(kernels, templates), end="")
         return 0
