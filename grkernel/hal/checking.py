@@ -34,6 +34,11 @@ def current_level() -> str:
     return _chosen.get() or _default_level()
 
 
+def at_least_bounds() -> AbstractContextManager[None]:
+    """For a launch on copies of the user's arrays, which must not reach the originals."""
+    return check("bounds" if current_level() == "off" else current_level())
+
+
 def overdue(seconds: float, **facts: object) -> KernelFault:
     return KernelFault(
         f"the launch was stopped at timeout={seconds:g}; give more seconds if it is only slow",

@@ -13,7 +13,7 @@ from grkernel.devices.cpu.device import CpuDevice
 from grkernel.devices.cpu.heap import ALIGNMENT, Heap, HostMemory
 from grkernel.devices.cpu.observers import Observer, observing
 from grkernel.errors import ArgumentError
-from grkernel.hal.checking import check, current_level
+from grkernel.hal.checking import at_least_bounds
 from grkernel.hal.memory import Binding
 from grkernel.hal.scope import refuse_while_recording
 from grkernel.hal.textures import TextureMemory
@@ -72,8 +72,7 @@ def rehearse(what: str, launcher: object, arguments: tuple[Any, ...], observer: 
 
     run = kernel.function.prepare(configuration)
     assert run
-    # Without bounds, a stray address could reach the originals.
-    with check("bounds" if current_level() == "off" else current_level()), observing(observer):
+    with at_least_bounds(), observing(observer):
         run(parameters.tobytes(), bound)
 
 
@@ -168,8 +167,7 @@ def _original_of(access: Access) -> _Original:
         data.run_deferred(writes=False)
         storage, (low, high) = data.storage, data.layout.span()
         # Only shared memory can overlap other libraries' arrays. The rest lies past all addresses.
-        is_shared = storage.escaped or storage.memory.host is not None
-        base = storage.memory.address if is_shared else id(storage) << 64
+        base = storage.nominal_address
         start, stop = (0, storage.memory.nbytes) if storage.escaped else (low, high)
         values = bytes_in(storage, start, stop - start).host_values()
         offsets = data.layout.offset - start, low - start, high - start

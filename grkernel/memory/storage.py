@@ -319,6 +319,12 @@ class Storage:
             escapes += 1
         return self.memory.address
 
+    @property
+    def nominal_address(self) -> int:
+        """For finding overlaps. Memory that no other library can name lies past all addresses."""
+        is_shared = self.escaped or self.memory.host is not None
+        return self.memory.address if is_shared else id(self) << 64
+
     def overlaps(self, span: tuple[int, int], other: Storage, other_span: tuple[int, int]) -> bool:
         if other is self:
             shift = 0

@@ -62,9 +62,7 @@ def plan_copies(loaded: LoadedKernel, arguments: tuple[Any, ...]) -> CopyPlan:
 def _range_of(position: int, argument: Any) -> _ArrayBytes:
     if isinstance(argument, DeviceArray):
         storage, element, layout, order = region_of(argument)
-        is_shared = storage.escaped or storage.memory.host is not None
-        # Only shared memory can overlap other libraries' arrays. The rest lies past all addresses.
-        base = storage.memory.address if is_shared else id(storage) << 64
+        base = storage.nominal_address
         data = view_of(bytes_in(storage, layout.offset, layout.nbytes))
         return _ArrayBytes(base + layout.offset, position, data, element, layout, order)
     found, values = imported(argument), np.asarray(to_host(argument))

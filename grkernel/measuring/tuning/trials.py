@@ -13,7 +13,7 @@ from grkernel.compiler.source import SourceUnit
 from grkernel.compiler.unit import Unit
 from grkernel.compiler.warn import warn
 from grkernel.errors import ArgumentError, GrKernelError, KernelFault
-from grkernel.hal.checking import check, current_level, time_limit
+from grkernel.hal.checking import at_least_bounds, time_limit
 from grkernel.measuring.timing import LEAST_SAMPLES, Timing, timed
 from grkernel.measuring.tuning.checking import ResultChecker
 from grkernel.measuring.tuning.copies import Copies, CopyPlan, plan_copies
@@ -130,7 +130,7 @@ class TrialRunner:
     def _launch_checked(self, launcher: Launcher) -> None:
         token = time_limit.set(self._timeout)
         try:
-            with check("bounds" if current_level() == "off" else current_level()):
+            with at_least_bounds():
                 launcher(*self._copies.arguments)
         finally:
             time_limit.reset(token)
