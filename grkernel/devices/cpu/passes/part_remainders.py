@@ -28,7 +28,7 @@ def part_remainders(
     found = []
     in_order = sorted(loops, key=lambda loop: (loop.depth, loop.header.index))
     for number, (short, main) in enumerate(pairwise(in_order)):
-        if short.depth == main.depth and (place := _remainder_before(short, main, blocks)):
+        if short.depth == main.depth and (place := _remainder_before(short, blocks)):
             block, position = place
             around = [loop for loop in loops if loop.depth < main.depth and block in loop.blocks]
             span = blocks[block.index : main.latch.index + 1]
@@ -49,9 +49,7 @@ def part_remainders(
     return [item for block in blocks for item in (block, *following.get(block, ()))]
 
 
-def _remainder_before(
-    short: Loop, main: Loop, blocks: list[BasicBlock]
-) -> tuple[BasicBlock, int] | None:
+def _remainder_before(short: Loop, blocks: list[BasicBlock]) -> tuple[BasicBlock, int] | None:
     """The place of the `and` whose result the short loop counts down."""
     steps = (op for op in instructions_in(short.blocks) if op.opcode == "add")
     counters = {op.inputs[0] for op in steps if op.inputs[1:] == (Immediate(-1),)}
