@@ -1,5 +1,6 @@
 """Chooses the device that the suite runs on: `pytest --device=cpu|sim|cuda`."""
 
+import gc
 import os
 import re
 import shutil
@@ -65,6 +66,8 @@ def pytest_configure(config):
     os.environ["GRKERNEL_CACHE_DIR"] = str(Path(cache).resolve())
     os.environ["GRKERNEL_TUNING_DIR"] = str(Path(scratch.name, "tuning"))
     os.environ["GRKERNEL_VERIFY_IR"] = "1"
+    # OpenBLAS's threads spin for a while after NumPy is imported, in each of hundreds of children.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     for setting in ("GRKERNEL_CHECK", "GRKERNEL_ARCH"):
         os.environ.pop(setting, None)
     if kind == "cuda":  # By default, each worker that recurses would keep 17 GB of an H100.
@@ -130,6 +133,12 @@ def pytest_collection_modifyitems(config, items):
         if kind == "cuda" and item.get_closest_marker("unpromised"):
             reason = f"{item.name} differs on this GPU, as CUDA allows"
             item.add_marker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=False))
+
+
+def pytest_collection_finish():
+    """Many tests collect garbage, and each would walk all of PyTorch's objects and pytest's."""
+    gc.collect()
+    gc.freeze()
 
 
 def _applies(item, kind):
