@@ -67,7 +67,8 @@ def translate(
     after("promote_parameters", routines)
     routines = house_accumulators(routines)
     after("house_accumulators", routines)
-    routines = {each: lower_matrices(code, bool(instruments)) for each, code in routines.items()}
+    watched_at = variant.level if instruments else None
+    routines = {each: lower_matrices(code, watched_at) for each, code in routines.items()}
     after("lower_matrices", routines)
     routines = {function: lower_bulk_copies(code) for function, code in routines.items()}
     after("lower_bulk_copies", routines)

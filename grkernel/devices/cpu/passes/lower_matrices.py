@@ -31,19 +31,20 @@ done:
 """
 _READ_OPERAND = """
     .reg .b32 first, count, row, address, a, b, c, d; .reg .pred more;
-    and.b32 first, %warpid, {warps}; mul.lo.u32 first, first, {rows};
+    rem.u32 first, %warpid, {shares}; mul.lo.u32 first, first, {rows};
     mov.b32 count, 0;
 next:
     add.u32 row, count, %laneid; min.u32 row, row, {rows} - 1; add.u32 row, row, first;
     warpgroup.row{order} address, descriptor, row, {cores};
     ld.async_proxy.shared.v4.b32 {{a, b, c, d}}, [address];
-    warpgroup.use a, b, c, d;
+    warpgroup.use _, a, b, c, d;
     add.u32 count, count, 32; setp.lt.u32 more, count, {rows};
     @more bra next;
 """
 
 
-def lower_matrices(code: list[Statement], is_instrumented: bool = False) -> list[Statement]:
+def lower_matrices(code: list[Statement], watched_at: str | None = None) -> list[Statement]:
+    """`watched_at` is the level of checking, if there are instruments."""
     result: list[Statement] = []
     together = False  # whether the warp has met since its lanes could last have parted
     for statement in code:
@@ -54,17 +55,17 @@ def lower_matrices(code: list[Statement], is_instrumented: bool = False) -> list
             after = Label("after_guard")
             result += [
                 *statement.skip_to(after),
-                *_lower(statement.unguarded(), False, is_instrumented),
+                *_lower(statement.unguarded(), False, watched_at),
                 after,
             ]
             together = False
         else:
-            result += _lower(statement, together, is_instrumented)
+            result += _lower(statement, together, watched_at)
             together = True
     return result
 
 
-def _lower(op: Instruction, together: bool, is_instrumented: bool) -> Iterator[Statement]:
+def _lower(op: Instruction, together: bool, watched_at: str | None) -> Iterator[Statement]:
     meet = make("bar.warp.sync", (), (Immediate(2**WARP_SIZE - 1),), op.location)
     on_registers = op._replace(opcode="matrix", modifiers=(op.opcode, *op.modifiers), offset=0)
     touches_memory = op.traits.indirect and not forms.is_product(op)
@@ -73,7 +74,7 @@ def _lower(op: Instruction, together: bool, is_instrumented: bool) -> Iterator[S
     if not together:
         yield make(f"matrix.whole.{op.opcode}", (), (), op.location)
     if op.opcode == "wgmma":
-        yield from _lower_wgmma(op, is_instrumented)
+        yield from _lower_wgmma(op, watched_at)
         return
     if not touches_memory:
         yield on_registers
@@ -95,22 +96,20 @@ def _lower(op: Instruction, together: bool, is_instrumented: bool) -> Iterator[S
     yield meet
 
 
-def _lower_wgmma(op: Instruction, is_instrumented: bool) -> Iterator[Statement]:
+def _lower_wgmma(op: Instruction, watched_at: str | None) -> Iterator[Statement]:
     action = op.choice("mma_async fence commit_group wait_group")
     if action == "wait_group":
         op.require(len(op.inputs) == 1 and isinstance(op.inputs[0], Immediate))
         yield from assemble(_WAIT, op.location, pending=op.inputs[0])
         return
     yield op._replace(opcode="warpgroup")
-    if action == "mma_async" and is_instrumented:
+    if action == "mma_async" and watched_at:
         operands = async_product_of(op).descriptors
         for is_a, (factor, descriptor) in zip((False, True), reversed(operands), strict=False):
-            text = _READ_OPERAND.format(
-                warps=(WARPS - 1) * is_a,  # Each reads its own rows of A, and all of B.
-                rows=factor.rows // WARPS if is_a else factor.rows,
-                order=".trans" * factor.is_transposed,
-                cores=factor.cores,
-            )
+            # Each warp reads its own rows of A. It reads all of B, but a quarter is quicker.
+            shares = WARPS if is_a or watched_at != "all" else 1
+            order, rows = ".trans" * factor.is_transposed, factor.rows // shares
+            text = _READ_OPERAND.format(shares=shares, rows=rows, order=order, cores=factor.cores)
             yield from assemble(text, op.location, descriptor=descriptor)
 
 

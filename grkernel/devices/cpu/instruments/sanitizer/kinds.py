@@ -16,6 +16,8 @@ def kind_of(access: MemoryAccess, flow: Flow) -> Kind:
     if access.use == Use.ATOMIC:
         is_peekable = not _PEEKABLE.isdisjoint(access.op.modifiers) and _may_be_peeked(access)
         return Kind.PEEKABLE if is_peekable else Kind.ATOMIC
+    if access.use == Use.READ and "async_proxy" in access.op.modifiers:
+        return Kind.OPERAND
     if _reads_volatile_data(access, flow):
         return Kind.LOCKSTEP
     return Kind.STRONG if access.op.is_ordered or _guards_atomic(access, flow) else Kind.PLAIN

@@ -22,6 +22,7 @@ from grkernel.devices.cpu.instruments.sanitizer.state import (
     Kind,
 )
 from grkernel.devices.cpu.instruments.sanitizer.state import SanitizerRoutine as Routine
+from grkernel.devices.cpu.matrix.warpgroups import WARPS
 from grkernel.devices.cpu.workspace import RANK_BYTES, Request, SiteRecord, Use
 
 
@@ -112,6 +113,8 @@ def _judge(
     r.return_if(then.eq(TIME.largest))  # the clock has saturated, so the order is unknown
     is_lockstep, partner = kind.min(other_kind).eq(Kind.LOCKSTEP), kind.max(other_kind)
     r.return_if(is_lockstep & (partner > Kind.STRONG))
+    in_warpgroup = same_block & (thread ^ other < WARPS * WARP_SIZE)
+    r.return_if(in_warpgroup & other_kind.eq(Kind.OPERAND))  # A wait checks for early writes.
     with builder.when(same_block & (thread / WARP_SIZE).eq(other / WARP_SIZE)):
         r.return_if(is_lockstep | kind.eq(Kind.LATE) | other_kind.eq(Kind.LATE))
         r.return_if(r.time_of("warp_synced", thread).min(r.time_of("warp_synced", other)) > then)

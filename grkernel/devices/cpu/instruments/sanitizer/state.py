@@ -31,10 +31,11 @@ class Kind(IntEnum):
     PLAIN = 0
     LATE = 1  # a plain read that was recorded after a warp operation, and made before it
     DISPLACED = 2  # a plain write, kept among the readers since its thread made a strong one
-    LOCKSTEP = 3  # a volatile read of data in shared memory
-    STRONG = 4  # any other volatile or ordered access. From here on, none races with another
-    ATOMIC = 5
-    PEEKABLE = 6  # atomics that correct code precedes with a plain read, such as compare-and-swap
+    OPERAND = 3  # a read by `wgmma`, which its warpgroup waits for as one
+    LOCKSTEP = 4  # a volatile read of data in shared memory
+    STRONG = 5  # any other volatile or ordered access. From here on, none races with another
+    ATOMIC = 6
+    PEEKABLE = 7  # atomics that correct code precedes with a plain read, such as compare-and-swap
 
 
 class BlockState(ctypes.Structure):
