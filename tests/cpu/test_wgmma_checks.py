@@ -5,6 +5,8 @@ import pytest
 
 import grkernel as cu
 from tests.architectures import HOPPER
+from tests.behaviour.execution.test_wgmma import check
+from tests.cpu import processors
 
 PRELUDE = r"""
 #define FENCE asm volatile("wgmma.fence.sync.aligned;" ::: "memory")
@@ -115,6 +117,13 @@ CORRECT = {
         }
         STORE(d);""",
         48,
+    ),
+    "written before an earlier product ended": (
+        """__shared__ __align__(128) float c[64];
+        if (t >= 64) c[t - 64] = 2;
+        PUBLISH; FENCE; MMA(d); COMMIT; WAIT(0);
+        SS(d, A, describe(c), 1); COMMIT; WAIT(0); STORE(d);""",
+        24,
     ),
     "one thread releases a stage": (pipeline(4, f"WAIT(0); {SIGNAL}"), 48),
     "more products than the log holds": (
@@ -232,12 +241,24 @@ def test_a_thread_block_must_have_whole_warpgroups():
     ("before", "message"),
     [
         ("if (t == 0) b[0] = 2; PUBLISH;", "race"),
+        ("FENCE; MMA(e); COMMIT; WAIT(0); if (t == 0) b[0] = e[0]; PUBLISH;", "race"),
         ("__shared__ __align__(128) float c[64]; B = describe(c);", "uninitialised shared memory"),
     ],
 )
 def test_all_checks_see_the_shared_operands(before, message):
     with cu.check("all"), pytest.raises(cu.KernelFault, match=message):
         run(before + SIMPLE)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["AVX", "AVX2"])
+def test_on_other_processors(kind):
+    if not processors.can_run(kind):
+        pytest.skip(f"this processor has no {kind}")
+    body, expected = CORRECT["rescaled between products"]
+    with processors.written_for(kind):
+        np.testing.assert_array_equal(run(body, f"-D{kind}"), expected)
+        check("m64n16k32.f16.e4m3.e5m2", "K 128", "K 64", options=[f"-D{kind}"])
 
 
 def test_analyze_counts_the_flops_and_no_shared_loads():

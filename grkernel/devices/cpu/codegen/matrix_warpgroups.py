@@ -237,10 +237,10 @@ class Warpgroups(Hooks):
     def _wait(
         self, group: Value, frame: Value, shared: Value, pending: Value, site: Value
     ) -> list[Value]:
-        """Whether the wait is over."""
+        """Whether the wait is over, and whether this warp retired any product."""
         builder, warp = self.builder, self._warp(group)
         due = warp["committed"].apply("usub.sat", pending)
-        is_over = Cell(builder, BOOL)
+        is_over, retired = Cell(builder, BOOL), self._warpgroup(group)["retired"]
         is_over.set(due <= warp["completed"])
         with builder.when(~is_over.get() & warp["has_yielded"].ne(0)):
             is_over.set(1)
@@ -256,7 +256,7 @@ class Warpgroups(Hooks):
                 warp["completed"] = due
                 self._retire(group, shared, due)
         warp["has_yielded"], warp["has_waited"] = ~is_over.get(), 1
-        return [is_over.get()]
+        return [is_over.get(), self._warpgroup(group)["retired"].ne(retired)]
 
     def _oldest_site(self, group: Value, otherwise: Value) -> Value:
         warpgroup = self._warpgroup(group)

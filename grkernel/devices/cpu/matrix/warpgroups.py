@@ -9,7 +9,7 @@ from grkernel.devices.cpu.matrix.fragments import ELEMENT_BITS
 from grkernel.ptx.operands import Immediate, Operand
 from grkernel.ptx.syntax import Instruction
 
-WARPS = 4  # in a warpgroup
+WARPS, THREADS = 4, 128  # in a warpgroup
 ROWS = 64  # of A and D
 # Operands are made of core matrices: 8 rows of 16 bytes. A tile is 8 rows of A or columns of B.
 CORE_ROWS, ROW_BYTES = 8, 16

@@ -5,7 +5,8 @@ lanes; likewise for the others. The warp meets around each access to memory, sin
 reads or writes on behalf of another. `matrix.whole` faults unless all 32 lanes are there.
 
 `wgmma` becomes `warpgroup`, which reads shared memory by itself. For instruments, a loop of plain
-loads with the modifier `async_proxy` reads the same bytes again.
+loads with the modifier `async_proxy` reads the same bytes again, and `warpgroup.met` says whether
+this warp is the first to end a wait, for which all four have committed their products.
 """
 
 from __future__ import annotations
@@ -21,13 +22,14 @@ from grkernel.ptx.parse_body import assemble
 from grkernel.ptx.syntax import Instruction, Statement, make
 
 _WAIT = """
-    .reg .pred over;
+    .reg .pred over, first;
 again:
-    warpgroup.wait_group over, pending;
+    warpgroup.wait_group over|first, pending;
     @over bra done;
     yield.spin;
     bra again;
 done:
+    warpgroup.met _, first;
 """
 _READ_OPERAND = """
     .reg .b32 first, count, row, address, a, b, c, d; .reg .pred more;

@@ -19,10 +19,11 @@ from grkernel.devices.cpu.instruments.sanitizer.state import (
     SITE,
     THREAD,
     TIME,
+    BlockState,
     Kind,
 )
 from grkernel.devices.cpu.instruments.sanitizer.state import SanitizerRoutine as Routine
-from grkernel.devices.cpu.matrix.warpgroups import WARPS
+from grkernel.devices.cpu.matrix.warpgroups import THREADS
 from grkernel.devices.cpu.workspace import RANK_BYTES, Request, SiteRecord, Use
 
 
@@ -33,6 +34,7 @@ def _start_thread_block(r: Routine, block: Value) -> None:
         r[name] = 0
     for name in ("acquired", "warp_synced"):
         r.builder.zero(r.place(name), r["threads"] * 4)
+    r.builder.zero(r.place("warpgroup_met"), r.number(BlockState.warpgroup_met.size))
     # Alone, a thread block finds in shared memory only the records of those that ran before it.
     r["cluster_time"], r["has_met"] = TIME.largest + 1, 0
     r.return_if(r["shared_bytes"] < RANK_BYTES)
@@ -61,6 +63,10 @@ def _sync_warp(r: Routine, mask: Value, first: Value) -> None:
     builder.masked_store(synced, r.advance().to(U32).spread(WARP_SIZE), lanes)
     times = builder.load_or_zero(acquired, U32, lanes)
     builder.masked_store(acquired, times.reduce("max").spread(WARP_SIZE), lanes)
+
+
+def _meet_warpgroup(r: Routine, first: Value) -> None:
+    r.builder.store(r.place("warpgroup_met").at(first / THREADS * 4), r.advance().to(U32))
 
 
 def _witness(r: Routine, mask: Value, first: Value, site: Value) -> Value:
@@ -113,8 +119,9 @@ def _judge(
     r.return_if(then.eq(TIME.largest))  # the clock has saturated, so the order is unknown
     is_lockstep, partner = kind.min(other_kind).eq(Kind.LOCKSTEP), kind.max(other_kind)
     r.return_if(is_lockstep & (partner > Kind.STRONG))
-    in_warpgroup = same_block & (thread ^ other < WARPS * WARP_SIZE)
-    r.return_if(in_warpgroup & other_kind.eq(Kind.OPERAND))  # A wait checks for early writes.
+    with builder.when(same_block & (thread / THREADS).eq(other / THREADS)):
+        r.return_if(other_kind.eq(Kind.OPERAND))  # Its wait finds a write that came too early.
+        r.return_if(kind.eq(Kind.OPERAND) & (r.time_of("warpgroup_met", thread / THREADS) > then))
     with builder.when(same_block & (thread / WARP_SIZE).eq(other / WARP_SIZE)):
         r.return_if(is_lockstep | kind.eq(Kind.LATE) | other_kind.eq(Kind.LATE))
         r.return_if(r.time_of("warp_synced", thread).min(r.time_of("warp_synced", other)) > then)
@@ -157,6 +164,7 @@ ROUTINES: dict[str, Callable[..., None]] = {
     "sanitizer_release": _release,
     "sanitizer_acquire": _acquire,
     "sanitizer_sync_warp": _sync_warp,
+    "sanitizer_meet_warpgroup": _meet_warpgroup,
     "sanitizer_arrive": _arrive,
     "sanitizer_leave": _leave,
     "sanitizer_open_barrier": _open_barrier,

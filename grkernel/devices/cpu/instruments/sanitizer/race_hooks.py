@@ -171,6 +171,9 @@ class RaceHooks(Hooks):
             self.r.call("release")
         elif op.mnemonic == "named.test":
             self._call_for_lanes("acquire", self.context.mask)
+        elif op.mnemonic == "warpgroup.met":
+            with self.builder.when(self.context.registers.read(op.inputs[0], "pred").lane(0)):
+                self.r.call("meet_warpgroup", self.context.threads.first_thread())
         elif op.traits.syncs_warp or (op.traits.is_warp_primitive and "sync" in op.modifiers):
             self._call_for_lanes("sync_warp", self.context.mask)
 

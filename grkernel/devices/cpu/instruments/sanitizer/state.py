@@ -16,6 +16,7 @@ from grkernel.devices.cpu.architectures import MAX_THREADS
 from grkernel.devices.cpu.codegen.builder import POINTER, U32, U64, Value
 from grkernel.devices.cpu.groups import WARP_SIZE
 from grkernel.devices.cpu.instruments.routine import BitField, Routine
+from grkernel.devices.cpu.matrix.warpgroups import THREADS
 from grkernel.devices.cpu.workspace import MAX_RANKS, words
 
 RECORD_BYTES = 8
@@ -44,6 +45,7 @@ class BlockState(ctypes.Structure):
         *words("barrier barrier_bit skipper skipped_bits"),  # records, and sets of barriers
         ("acquired", ctypes.c_uint32 * MAX_THREADS),  # the time of each thread's last acquire
         ("warp_synced", ctypes.c_uint32 * MAX_THREADS),
+        ("warpgroup_met", ctypes.c_uint32 * (MAX_THREADS // THREADS)),  # at a `wgmma.wait_group`
     )
 
 
