@@ -117,6 +117,7 @@ def implied_headers(log: str, code: str, has_host_headers: bool) -> list[str]:
     headers = [*_IMPLICIT] if _MISSES_IMPLICIT.search(log) else []
     failed = set(re.findall(r"\w+", log))
     names = failed if "namespace std" in code else failed & {*re.findall(r"std::(\w+)", code)}
+    names |= {*re.findall(r'namespace "std" has no member "(\w+)"', log)}  # as CUTLASS's headers do
     headers += sorted({in_std()[name] for name in names if name in in_std()})
     if has_host_headers:
         headers += (file for names, file in DECLARED_IN.items() if re.search(f'"({names})"', log))
