@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple, TypeGuard
 
 from grkernel.ptx.call_graph import CallGraph
@@ -129,7 +130,7 @@ class _Analysis:
 
     def _visit(self, op: Instruction) -> None:
         traits = op.traits
-        if traits.addresses == "dropped" or _gives_a_number(op):
+        if traits.addresses == "dropped" or traits.is_fence or _gives_a_number(op):
             return
         if op.opcode == "call":
             self._call(op)
@@ -140,6 +141,13 @@ class _Analysis:
                     values.discard(_FUNCTION)
                 self._store(op.inputs[:1], values)
             self._load(op)
+        elif op.opcode == "cp" and "tensor" in op.modifiers:
+            self._copy_tile(op)
+        elif op.opcode == "tensormap":  # It sets a field of a map, or copies all of one.
+            values = self._targets(op.inputs[1:])
+            self._store(
+                op.inputs[:1], values if "replace" in op.modifiers else self._contents(values)
+            )
         elif op.opcode == "cp":
             if "prefetch" not in op.modifiers:
                 self._store(op.inputs[:1], self._contents(self._targets(op.inputs[1:2])))
@@ -150,6 +158,45 @@ class _Analysis:
             self._add(op.outputs, targets)
         else:
             self._store(op.inputs, set())
+
+    def _copy_tile(self, op: Instruction) -> None:
+        """A map passed by value counts as a pointer in its first word; any other, as its array."""
+        spaces = [each for each in op.modifiers if each.startswith(("global", "shared"))]
+        if "prefetch" in op.modifiers:
+            return
+        if spaces[:1] != ["global"]:
+            self._store(op.inputs[:1], {_ELSEWHERE})
+        elif exact := self._place_in_parameters(op.inputs[0], op.offset):
+            self.written.add(exact)
+        else:
+            maps = self._targets(op.inputs[:1]) - {_SCRAMBLED}
+            self.written |= {each for each in maps if isinstance(each, Pointee)}
+            self.written |= self._contents(maps) - {_SCRAMBLED, _FUNCTION}
+
+    def _place_in_parameters(self, address: Operand, offset: int) -> Pointee | None:
+        """For an address that is plainly a parameter's plus a constant. It tells fields apart."""
+        seen = set()
+        while isinstance(address, Register) and address not in seen:
+            seen.add(address)
+            if len(definitions := self._definitions[address]) != 1:
+                return None
+            op = definitions[0]
+            if op.opcode == "add" and isinstance(op.inputs[1], Immediate):
+                offset += int(op.inputs[1].value)
+            elif op.opcode not in ("mov", "cvta") or len(op.inputs) != 1:
+                return None
+            address, offset = op.inputs[0], offset + op.offset
+        if isinstance(address, Variable) and address in self._positions:
+            return Pointee(self._positions[address], offset)
+        return None
+
+    @cached_property
+    def _definitions(self) -> defaultdict[Register, list[Instruction]]:
+        found = defaultdict(list)
+        for op in self.code:
+            for output in op.outputs:
+                found[output].append(op)
+        return found
 
     def _load(self, op: Instruction) -> None:
         if op.inputs and op.inputs[0] in self._positions and op.types:

@@ -97,6 +97,16 @@ def test_a_kernel_gets_the_encoded_map(m, form):
     assert out.numpy().tobytes() == tiles.tobytes()
 
 
+@pytest.mark.parametrize("name", ["by_value", "in_struct"])
+def test_a_cubin_places_the_aligned_parameter(m, name, tmp_path):
+    """In a GPU's bank of constants, the parameters start at no multiple of its alignment."""
+    m[name].save(path := tmp_path / "saved.cubin")
+    tiles, out = cu.TensorMap(floats(8), 8), cu.zeros(16, "uint64")
+    arguments = (1, tiles, out) if name == "by_value" else [(1, [tiles, tiles], out)]
+    cu.bindmodule(path)[name](1, 16)(*arguments)
+    assert out.numpy().tobytes() == tiles.tobytes()
+
+
 def test_it_is_refused_where_no_map_can_be_meant(m):
     tiles, out = cu.TensorMap(a := floats(8), 8), cu.zeros(16, "uint64")
     with pytest.raises(cu.ArgumentError, match=r"argument 2 .*expected a grkernel.TensorMap"):

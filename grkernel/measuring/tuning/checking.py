@@ -55,14 +55,14 @@ class ResultChecker:
         names = [parameter.name for parameter in invoker.entry.signature.parameters]
         if self._references is None and not self.has_reference:
             written = copies.written_by(invoker)
-            self._references = {at: copies.arguments[at].numpy() for at in written}
+            self._references = {at: copies.arrays[at].numpy() for at in written}
             self.source = f"the first candidate ({candidate})"
             return None
         if self._references is None:
             given = (self._expected or {}).items()
-            self._references = dict(_reference(*each, names, copies.arguments) for each in given)
+            self._references = dict(_reference(*each, names, copies.arrays) for each in given)
         for at, reference in self._references.items():
-            values = copies.arguments[at].numpy()
+            values = copies.arrays[at].numpy()
             if found := _difference(names[at], values, reference, *self.tolerances):
                 return f"wrong result: {found} from {self.source}"
         return self._checked(copies)
@@ -70,7 +70,7 @@ class ResultChecker:
     def _checked(self, copies: Copies) -> str | None:
         if self._check is None:
             return None
-        values = (x.numpy() if isinstance(x, DeviceArray) else x for x in copies.arguments)
+        values = (x.numpy() if isinstance(x, DeviceArray) else x for x in copies.arrays)
         try:
             answer = self._check(*values)
         except AssertionError as error:

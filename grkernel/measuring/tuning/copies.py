@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +17,14 @@ from grkernel.hal.commands import LEAST_ADDRESS
 from grkernel.hal.memory import Memory
 from grkernel.memory.region import Region, bytes_in, bytes_of
 from grkernel.memory.storage import escaped_storages
+from grkernel.nidl.types import Pointer
 from grkernel.runtime.arrays.addresses import bytes_at
 from grkernel.runtime.arrays.array import DeviceArray, array, region_of, view_of
 from grkernel.runtime.interop.foreign import imported, to_host
 from grkernel.runtime.kernels.aliasing import may_point_to_addresses
 from grkernel.runtime.kernels.definition import LoadedKernel
+from grkernel.runtime.launches.pointers import host_span
+from grkernel.runtime.launches.tensor_map import TensorMap
 from grkernel.runtime.placement import current
 from grkernel.runtime.textures.arguments import Surface
 
@@ -37,7 +42,7 @@ class _ArrayBytes(NamedTuple):
     order: Order
 
     def span(self) -> tuple[int, int]:
-        return self.start, self.start + self.layout.nbytes
+        return self.start, self.start + self.data.size
 
 
 class CopyPlan(NamedTuple):
@@ -45,13 +50,17 @@ class CopyPlan(NamedTuple):
 
     others: dict[int, Any]  # the arguments that are no arrays, by position
     ranges: list[_ArrayBytes]
+    maps: dict[int, Callable[[DeviceArray], TensorMap]]  # make those arguments from their arrays
 
 
 def plan_copies(loaded: LoadedKernel, arguments: tuple[Any, ...]) -> CopyPlan:
     """The arguments must have been checked."""
-    plan = CopyPlan({}, [])
+    plan = CopyPlan({}, [], {})
     for position, argument in enumerate(arguments):
-        if loaded.checker.is_pointer(position) and argument is not None:
+        if isinstance(argument, TensorMap):
+            plan.ranges.append(_range_of(position, argument.array, keeps_strides=True))
+            plan.maps[position] = partial(TensorMap, box=argument.box, **argument._settings)
+        elif loaded.checker.is_pointer(position) and argument is not None:
             plan.ranges.append(_range_of(position, argument))
         else:
             plan.others[position] = argument
@@ -59,19 +68,20 @@ def plan_copies(loaded: LoadedKernel, arguments: tuple[Any, ...]) -> CopyPlan:
     return plan
 
 
-def _range_of(position: int, argument: Any) -> _ArrayBytes:
+def _range_of(position: int, argument: Any, keeps_strides: bool = False) -> _ArrayBytes:
     if isinstance(argument, DeviceArray):
         storage, element, layout, order = region_of(argument)
         base = storage.nominal_address
-        data = view_of(bytes_in(storage, layout.offset, layout.nbytes))
+        data = view_of(bytes_in(storage, layout.offset, layout.span()[1] - layout.offset))
         return _ArrayBytes(base + layout.offset, position, data, element, layout, order)
     found, values = imported(argument), np.asarray(to_host(argument))
-    values = values.astype(values.dtype.newbyteorder("="), order="C", copy=False)
+    if keeps_strides:
+        span, layout = host_span(values, Pointer(None))[0], Layout.of(values)
+    else:
+        values = values.astype(values.dtype.newbyteorder("="), order="C", copy=False)
+        span, layout = bytes_of(values), Layout.dense(values.shape, values.itemsize, "C")
     start = found.address if isinstance(found, Exported) else values.ctypes.data
-    layout = Layout.dense(values.shape, values.itemsize, "C")
-    return _ArrayBytes(
-        start, position, bytes_of(values), element_of(values.dtype, "tune"), layout, "C"
-    )
+    return _ArrayBytes(start, position, span, element_of(values.dtype, "tune"), layout, "C")
 
 
 def _refuse_hidden_writes(loaded: LoadedKernel, arguments: tuple[Any, ...], plan: CopyPlan) -> None:
@@ -86,7 +96,7 @@ def _refuse_hidden_writes(loaded: LoadedKernel, arguments: tuple[Any, ...], plan
             words = _words(loaded.checker.converted(position, argument))
             written = (int(w) for at, w in enumerate(words) if effects.may_write(position, 8 * at))
             is_hidden |= _point_into(words, memories) or any(map(_is_writable_memory, written))
-        elif memories and may_point_to_addresses(parameter.type):
+        elif position not in plan.maps and memories and may_point_to_addresses(parameter.type):
             is_hidden |= _point_into(_words(arrays[position]), memories)
         if is_hidden:
             raise UnsupportedError(
@@ -132,9 +142,11 @@ class Copies:
                 layout = each.layout._replace(offset=each.start - base)
                 region = Region(storage, each.element, layout, each.order)
                 arguments[each.position] = view_of(region)
-                copy = view_of(bytes_in(storage, layout.offset, layout.nbytes))
+                copy = view_of(bytes_in(storage, layout.offset, each.data.size))
                 self._pairs[each.position] = copy, _on_current_device(each.data)
-        self.arguments = tuple(arguments[position] for position in sorted(arguments))
+        self.arrays = tuple(arguments[position] for position in sorted(arguments))  # and the rest
+        maps = {at: make(arguments[at]) for at, make in plan.maps.items()}
+        self.arguments = tuple(maps.get(at, each) for at, each in enumerate(self.arrays))
 
     def written_by(self, loaded: LoadedKernel) -> list[int]:
         return [at for at in sorted(self._pairs) if loaded.checker.is_written(at)]

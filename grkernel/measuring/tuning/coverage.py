@@ -19,6 +19,7 @@ from grkernel.runtime.kernels.definition import LoadedKernel
 from grkernel.runtime.kernels.kernel import Kernel
 from grkernel.runtime.launches.packing import format_of
 from grkernel.runtime.launches.pointers import Strided
+from grkernel.runtime.launches.tensor_map import TensorMap
 from grkernel.runtime.placement import current
 
 
@@ -110,7 +111,7 @@ class TunedSizes:
 
 
 def _array(argument: Any) -> Any:
-    return argument.array if isinstance(argument, Strided) else argument
+    return argument.array if isinstance(argument, (Strided, TensorMap)) else argument
 
 
 def _shape(argument: Any) -> tuple[int, ...]:

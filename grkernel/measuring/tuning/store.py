@@ -21,6 +21,7 @@ from grkernel.measuring.tuning.checking import ResultChecker
 from grkernel.measuring.tuning.space import Candidate
 from grkernel.measuring.tuning.trials import TuningTarget
 from grkernel.runtime.files import write_whole
+from grkernel.runtime.launches.tensor_map import TensorMap
 from grkernel.runtime.placement import current
 
 FORMAT = 1
@@ -67,6 +68,8 @@ def _outline(argument: Any) -> object:
         return [_outline(argument[name]) for name in argument.dtype.names]
     if fields := getattr(argument, "_fields_", None):  # a ctypes structure
         return [_outline(getattr(argument, field[0])) for field in fields]
+    if isinstance(argument, TensorMap):
+        return repr(argument)
     if hasattr(argument, "shape") and hasattr(argument, "dtype"):
         order = "F" if getattr(argument, "order", None) == "F" else ""
         return f"{argument.dtype}{list(map(int, argument.shape))}{order}"

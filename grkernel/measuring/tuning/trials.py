@@ -108,7 +108,7 @@ class TrialRunner:
             loaded = definition.loaded(current(), self._arguments)
             loaded.checker.require_count(self._arguments)
             for each in enumerate(self._arguments):
-                loaded.checker.require_plain(*each)
+                loaded.checker.require_plain(*each, copies_maps=True)
         if candidate.error:
             return None
         plan = self._plan = self._plan or plan_copies(loaded, self._arguments)

@@ -22,7 +22,11 @@ from grkernel.nidl.parts import MapByValue, is_tensor_map, is_wide_integer, part
 from grkernel.nidl.types import Pointer, Struct, Type
 from grkernel.runtime.arrays.array import DeviceArray, region_of
 from grkernel.runtime.interop.foreign import adopt
-from grkernel.runtime.kernels.aliasing import may_alias_any, may_store_addresses
+from grkernel.runtime.kernels.aliasing import (
+    may_alias_any,
+    may_point_to_addresses,
+    may_store_addresses,
+)
 from grkernel.runtime.launches.packing import Converter, converter_for, format_of, packer
 from grkernel.runtime.launches.pointers import Strided, alignment_of, checked_operand, host_span
 from grkernel.runtime.launches.tensor_map import TensorMap
@@ -145,8 +149,8 @@ class ArgumentChecker:
         return isinstance(self.types[position], Pointer)
 
     def is_written(self, position: int) -> bool:
-        """Whether this parameter is a pointer that the kernel may write through."""
-        return self.is_pointer(position) and self._indices[position][0] in self._written
+        """Whether the kernel may write through this pointer or tensor map."""
+        return self._indices[position][0] in self._written
 
     def require_count(self, arguments: Sequence[Any]) -> None:
         if len(arguments) != len(self.types):
@@ -156,17 +160,19 @@ class ArgumentChecker:
                 f"got {len(arguments)}\n    {signature}"
             )
 
-    def require_plain(self, position: int, argument: Any) -> None:
+    def require_plain(self, position: int, argument: Any, copies_maps: bool = False) -> None:
         """Check an argument for a caller that launches on copies of the arrays that it sees."""
         parts = self._check_argument(position, argument, [])
+        if copies_maps and isinstance(argument, TensorMap):
+            return
         held = parts if position in self._splitters else ()
         is_wrapped = isinstance(argument, (Strided, TensorMap))
         if is_wrapped or any(type(part) not in (int, bytes) for part in held):
             raise self._refusal(
                 position,
-                "this runs on copies, and cannot make them of strided(), of a TensorMap, or of "
-                "an array or a texture inside a struct; pass a contiguous array as a parameter of "
-                "its own",
+                "this runs on copies, and cannot make them of strided(), of this TensorMap, or "
+                "of an array or a texture inside a struct; pass a contiguous array as a parameter "
+                "of its own",
             )
 
     def converted(self, position: int, argument: Any) -> Any:
@@ -204,8 +210,8 @@ class ArgumentChecker:
         if isinstance(value, TensorMap):
             self._check_map(index, value)
             pointer = Pointer(None, "in")
-            # A kernel can copy the map, and with it the array's address, through a pointer to it.
-            escapes |= index not in self.maps and may_store_addresses(self._entry)
+            # The analysis does not follow the array's address through a pointer to the map.
+            escapes |= index not in self.maps and self._may_copy_maps()
         operand = checked_operand(_unwrapped(value), pointer, is_strided)
         if isinstance(operand, DeviceArray):
             if writes and region_of(operand).storage.is_read_only:
@@ -222,6 +228,11 @@ class ArgumentChecker:
             span, first = host_span(operand, pointer)
             return Access(span, writes, first=first)
         return Access(operand, writes, alignment=alignment_of(pointer.pointee))
+
+    def _may_copy_maps(self) -> bool:
+        """Whether it has any place to keep one, for itself or for a later launch."""
+        outputs = (each for each in self.pointers.values() if each.direction != "in")
+        return bool(self._entry.image.variables) or any(map(may_point_to_addresses, outputs))
 
     def _check_map(self, index: int, value: TensorMap) -> None:
         pointee = self.pointers[index].pointee

@@ -126,14 +126,14 @@ def _write_pointer(value: Any, output: _Output, at: int) -> None:
 
 def _write_map(kind: Struct, value: Any, output: _Output, at: int) -> None:
     """A map that was encoded elsewhere is plain data."""
-    size = kind.size or 0
+    size, is_numpy = kind.size or 0, isinstance(value, (np.void, np.ndarray))
     if isinstance(value, TensorMap):
         if at not in output.followed:
             raise Misfit("in a union, expected the bytes of a map, as from its tobytes()")
         output.held[at] = value
     elif isinstance(value, bytes) and len(value) == size:
         output.data[at : at + size] = value
-    elif isinstance(value, (np.void, *CTYPES_AGGREGATES)):
+    elif isinstance(value, CTYPES_AGGREGATES) or (is_numpy and value.dtype.names):
         output.data[at : at + size] = converter_for(kind, size)(value)
     elif kind.layout and isinstance(value, (Mapping, tuple, list)):
         _StructWriter(kind).write(value, output, at)
