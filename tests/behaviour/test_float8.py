@@ -16,6 +16,9 @@ LOOK_ALIKES = ["e4m3", "e4m3fnuz", "e4m3b11fnuz", "e5m2fnuz", "e3m4", "e8m0fnu"]
 LOOK_ALIKES = [f"float8_{name}" for name in LOOK_ALIKES] + ["float6_e3m2fn", "float4_e2m1fn"]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+e5m2_is_long = pytest.mark.parametrize(
+    "dtype", [E4M3, pytest.param(E5M2, marks=pytest.mark.long)], ids=str
+)
 
 
 @pytest.fixture(params=FORMATS, ids=FORMATS.values())
@@ -138,7 +141,7 @@ def test_arithmetic_on_every_pair(dtype):
         assert_same(got, want)
 
 
-@pytest.mark.parametrize("dtype", [E4M3, pytest.param(E5M2, marks=pytest.mark.long)], ids=str)
+@e5m2_is_long
 def test_the_array_library(dtype):
     x = np.array([[3, -0.5, 448, 16], [-448, 1.5, 448, -2]], dtype)
     a, wide = cu.array(x), x.astype(np.float32)
@@ -256,6 +259,7 @@ def test_a_host_function_cannot_take_one_by_value():
 
 
 @pytest.mark.cpu_only
+@e5m2_is_long
 def test_tensors(module, dtype):
     import torch
 

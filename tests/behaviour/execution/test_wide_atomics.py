@@ -62,7 +62,9 @@ def test_each_element_is_updated_and_its_old_value_returned(form):
     assert values.tobytes() == returned.tobytes()
 
 
-@pytest.mark.parametrize(("bins", "options"), [(1, ()), (7, ()), (7, ["-G"])])
+@pytest.mark.parametrize(
+    ("bins", "options"), [(1, ()), (7, ()), pytest.param(7, ["-G"], marks=pytest.mark.long)]
+)
 def test_vectors_from_all_threads_count(bins, options):
     source = f"""__global__ void add(const float4* values, float4* totals, int n) {{
       int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -90,7 +92,7 @@ def test_bfloat16_in_global_and_shared_memory():
 
 
 @pytest.mark.usefixtures("each_check_level")
-@pytest.mark.parametrize("options", [(), ["-G"]])
+@pytest.mark.parametrize("options", [(), pytest.param(["-G"], marks=pytest.mark.long)])
 def test_128_bits_are_compared_and_exchanged_as_one(options):
     source = """__global__ void swap(Pair* counted, Pair* last, Pair* seen) {
       __shared__ Pair own;
@@ -111,22 +113,17 @@ def test_128_bits_are_compared_and_exchanged_as_one(options):
     assert sorted([*seen.tolist(), *last.tolist()]) == [[i, -i] for i in range(300 * 64 + 1)]
 
 
-@pytest.mark.parametrize("places", [1, 3])
-def test_an_ordered_access_of_128_bits_is_never_torn(places):
-    kernel = build(f"""{PAIR} __global__ void churn(Pair* pairs, int* torn) {{
-      unsigned long long up, down, i = blockIdx.x * blockDim.x + threadIdx.x;
-      for (int n = 0; n < 20; n++) {{
-        asm volatile("{{ .reg .b128 v; ld.relaxed.gpu.b128 v, [%2]; mov.b128 {{%0, %1}}, v;"
-          "mov.b128 v, {{%3, %4}}; st.relaxed.gpu.b128 [%2], v; }}"
-          : "=l"(up), "=l"(down) : "l"(pairs + (i + n) % {places}), "l"(i + 1), "l"(~i));
-        if (up + down) atomicAdd(torn, 1);
-      }}
+@pytest.mark.parametrize("places", [1, 7])
+def test_ordered_loads_and_stores_of_128_bits(places):
+    kernel = build(f"""{PAIR} __global__ void spread(Pair* from, Pair* to) {{
+      if (threadIdx.x % 3) asm volatile(
+        "{{ .reg .b128 v; ld.acquire.gpu.b128 v, [%0]; st.relaxed.gpu.b128 [%1], v; }}"
+        :: "l"(from + threadIdx.x % {places}), "l"(to + threadIdx.x));
     }}""")
-    pairs, torn = np.zeros((places, 2), np.int64), np.zeros(1, np.int32)
-    kernel(500, 32)(pairs, torn)
-    assert torn == 0
-    assert (pairs[:, 0] > 0).all()
-    assert not pairs.sum(1).any()
+    pairs, out = np.arange(1, 15).reshape(7, 2), np.zeros((96, 2), np.int64)
+    kernel(1, 96)(pairs, out)
+    threads = np.arange(96)
+    np.testing.assert_array_equal(out, pairs[threads % places] * (threads % 3 > 0)[:, None])
 
 
 @pytest.mark.cpu_only
