@@ -19,14 +19,14 @@ NAME_MAP = "__nv_name_map"  # NVRTC's name for the text of the name expressions
 MAX_ERRORS_IN_MESSAGE = 5
 IN_THE_PTX = re.compile(r"(?m)^ptxas application ptx input, line (\d+); (?:error|fatal) *: (.*)")
 # For an older target, NVIDIA's headers leave these names out, and its tools refuse the rest.
-_NEEDS_HOPPER = re.compile(
+NEEDS_HOPPER = re.compile(
     r"requires \.target sm_90|before_SM_90|'(wgmma|setmaxnreg|tensormap\.replace).* on \.target"
     r"|cluster.* this GPU architecture|identifier \"__cluster"
     r'|has no member "(this_cluster|cluster_group|cp_async_bulk|fence_proxy_async)'
 )
-_ASK_FOR_HOPPER = (
-    "This is code for compute capability 9.0; build it with options='-arch=sm_90a', or on the CPU "
-    "device set GRKERNEL_ARCH=sm_90a"
+ASK_FOR_HOPPER = (
+    "This is code for compute capability 9.0; build it with the option -arch=sm_90a, or on the "
+    "CPU device set GRKERNEL_ARCH=sm_90a"
 )
 
 _OURS = (NAME_MAP, APPENDIX, PROGRAM_NAME)
@@ -145,8 +145,8 @@ def compile_error(origin: str, log: str, options: Options, note: str) -> Compile
     if only_names_failed(log):
         return NameExpressionError(reasons[0], log)
     if missing := re.search(r"Unresolved extern function '([^']+)'", log):
-        if _NEEDS_HOPPER.search(missing[1]):
-            return CompileError(f"{origin} does not compile: {missing[1]}\n{_ASK_FOR_HOPPER}", log)
+        if NEEDS_HOPPER.search(missing[1]):
+            return CompileError(f"{origin} does not compile: {missing[1]}\n{ASK_FOR_HOPPER}", log)
         return CompileError(
             f"{origin}: device code calls {demangle(missing[1]).name}, which has no definition for "
             "the device. Define it in this source or a header, without host calls such as fprintf, "
@@ -201,8 +201,8 @@ def _hints(log: str, options: Options) -> list[str]:
         )
     if re.search(r"uses too much (global )?constant data", log):
         hints.append("A GPU has 64 KiB for __constant__ variables; make the large ones __device__")
-    if _NEEDS_HOPPER.search(log):
-        hints.append(_ASK_FOR_HOPPER)
+    if NEEDS_HOPPER.search(log):
+        hints.append(ASK_FOR_HOPPER)
     elif re.search(r"requires \.target sm_|not supported on \.target", log):
         hints.append("On the CPU device, options='-arch=sm_NN' or GRKERNEL_ARCH chooses the GPU")
     if re.search("[\u2018\u2019\u201c\u201d\u2013\u2212]", log):

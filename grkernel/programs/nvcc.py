@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from grkernel.compiler import installation
+from grkernel.compiler.diagnostics import ASK_FOR_HOPPER, NEEDS_HOPPER
 from grkernel.errors import ArgumentError, UnsupportedError
 from grkernel.programs import arguments, process, toolkit, tools
 from grkernel.programs.arguments import Option, has
@@ -67,11 +68,11 @@ def environment() -> dict[str, str]:
 
 
 def advice(log: str) -> str:
-    """How to get a header of NVIDIA's that the compiler did not find."""
+    """How to get a header of NVIDIA's that the compiler did not find, or a newer target."""
     for names, install in _INSTALL_BY_HEADER.items():
         if missing := re.search(rf"error: ((?:{names})[\w/]*\.h\w*): ", log):
             return f"grkernel: {missing[1]} is not installed; {install}\n"
-    return ""
+    return f"grkernel: {ASK_FOR_HOPPER}\n" if NEEDS_HOPPER.search(log) else ""
 
 
 def run(words: Sequence[str]) -> int:

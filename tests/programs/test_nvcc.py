@@ -162,3 +162,9 @@ def test_a_program_whose_python_has_gone_says_so(tmp_path):
     write(tmp_path, {"copy/grkernel/__init__.py": "raise ImportError"})
     result = shell("./a.out", tmp_path)
     assert (result.returncode, "link the program again" in result.stderr) == (1, True)
+
+
+def test_code_for_hopper_is_told_its_option(tmp_path):
+    write(tmp_path, {"pairs.cu": "__global__ void __cluster_dims__(2) pairs() {}"})
+    result = shell("grkernel nvcc -ptx pairs.cu", tmp_path)
+    assert (result.returncode > 0, "the option -arch=sm_90a" in result.stderr) == (True, True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -137,18 +136,12 @@ class TensorMap:
         given = (f", {k}={v!r}" for k, v in self._settings.items() if v and v != "zero")
         return f"<tensor map of {self._dtype} {self.shape}: box={self.box}{''.join(given)}>"
 
-    def __copy__(self) -> TensorMap:
-        return TensorMap(self._array, self.box, **self._settings)
-
     @entry_point
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("tensor map", self._array, self.box, self._settings)
 
     def _with_array(self, array: Any) -> TensorMap:
-        """For an array of the same layout."""
-        other = copy(self)
-        other._array = array
-        return other
+        return TensorMap(array, self.box, **self._settings)
 
     def _check_array(self) -> None:
         """Before each launch too, since a tensor can be resized, or given other memory."""
