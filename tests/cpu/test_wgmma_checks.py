@@ -125,6 +125,10 @@ CORRECT = {
         SS(d, A, describe(c), 1); COMMIT; WAIT(0); STORE(d);""",
         24,
     ),
+    "a descriptor from a generic address": (
+        "A = A >> 14 << 14 | (size_t(a) & 0x3FFFF) >> 4; FENCE; MMA(d); COMMIT; WAIT(0); STORE(d);",
+        8,
+    ),
     "one thread releases a stage": (pipeline(4, f"WAIT(0); {SIGNAL}"), 48),
     "more products than the log holds": (
         "FENCE; for (int j = 0; j < 100 * n; j++) MMA(d); COMMIT; WAIT(0); STORE(d);",

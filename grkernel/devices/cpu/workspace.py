@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 from enum import IntEnum
 
-ALIGNMENT = 1024  # of a workspace, and of the shared memory in it
+ALIGNMENT = 1024  # of shared memory. A workspace is aligned to `RANK_BYTES`.
 CACHE_LINE = 64
 MAX_WIDTH = 64
 MAX_ACCESS_BYTES = 32

@@ -47,6 +47,10 @@ class Spaces:
             what = f"more than {MAX_LOCAL_BYTES:,} bytes of local memory a thread"
             raise Refusal(what, code[0].location)
 
+        # A descriptor may be made from the low 18 bits of a generic address, as on a GPU.
+        has_wgmma = any(op.opcode == "warpgroup" for op in code)
+        self._shared_alignment = RANK_BYTES if has_wgmma else workspace.ALIGNMENT
+
         self.size = ctypes.sizeof(Header)
         self._extents_offset = round_up(self.parameters.size, 8)
         with builder.in_prologue():
@@ -87,7 +91,7 @@ class Spaces:
         # Inactive lanes write back what they read, which must not be the header: others write that.
         self.size = max(self.size, ctypes.sizeof(Header) + workspace.OVERSHOOT)
         other_ranks = (self.ranks - 1) * RANK_BYTES
-        self.shared_start = self.reserve(other_ranks + self.shared.end, workspace.ALIGNMENT)
+        self.shared_start = self.reserve(other_ranks + self.shared.end, self._shared_alignment)
         self._list_red_zones()
 
     def zone_starts(self, space: str) -> list[int]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from grkernel.devices.cpu.executor.job import Job
 from grkernel.devices.cpu.executor.support import support
 from grkernel.devices.cpu.heap import aligned_zeros
-from grkernel.devices.cpu.workspace import ALIGNMENT, OVERSHOOT, Header, Request
+from grkernel.devices.cpu.workspace import OVERSHOOT, RANK_BYTES, Header, Request
 
 if TYPE_CHECKING:
     from grkernel.devices.cpu.executor.worker_pool import WorkerPool
@@ -25,7 +25,7 @@ class Worker:
     __slots__ = ("_heap_table", "_memory", "address", "header", "job", "lead", "pool")
 
     def __init__(self, workspace_bytes: int) -> None:
-        self._memory = aligned_zeros(max(workspace_bytes, _USUAL_BYTES) + OVERSHOOT, ALIGNMENT)
+        self._memory = aligned_zeros(max(workspace_bytes, _USUAL_BYTES) + OVERSHOOT, RANK_BYTES)
         self.address = ctypes.c_void_p(self._memory.ctypes.data)
         self.header = Header.from_buffer(self._memory.data)
         self.header.host = id(self)
