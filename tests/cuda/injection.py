@@ -6,6 +6,7 @@ At each call the process is copied. In the copy the call fails, and the program 
 import atexit
 import ctypes
 import gc
+import importlib
 import os
 import sys
 import traceback
@@ -22,6 +23,11 @@ extern "C" __global__ void sum(const int* a, const int* b, int* out, int k) {
 }
 """
 VALUES = np.arange(8, dtype=np.int32)
+LATE_IMPORTS = (
+    "elftools.elf.elffile",
+    "grkernel.devices.cpu.kernel",
+    "grkernel.runtime.graphs.graph",
+)
 RELEASES = ("Free", "Destroy", "Unload")
 
 
@@ -121,6 +127,9 @@ def fail_each_call(status):
         inject_failure(name)
 
     kernel, devices = cu.buildkernel(SOURCE), cu.getdevices()
+    # Or every copy that is made before the first launch would import these for itself.
+    for name in LATE_IMPORTS:
+        importlib.import_module(name)
     gc.freeze()  # so that collections are quick
     machine.inject_failure = split
     check = report_a_fatal_error if status in STICKY else survive_a_passing_error
