@@ -27,6 +27,10 @@ DEVICES_BY_MARKER = {
     "sim_only": ("sim",),
     "not_simulated": ("cpu", "cuda"),  # long tests of the CPU engine, which the simulator also uses
 }
+SIMULATED_ONCE = (
+    "its time goes into kernels that the CPU device has run already, so the simulator runs it only "
+    "in `make test-cuda12`, or with --long"
+)
 CHILD_TIMEOUT_SECONDS = 180
 MISSING_EXTRA = re.compile(
     r"No module named '(dask|distributed|IPython|nbformat|scipy|sklearn|torch)\b"
@@ -55,6 +59,7 @@ def pytest_configure(config):
         config.addinivalue_line("markers", f"{marker}: runs with --device={' or '.join(kinds)}")
     config.addinivalue_line("markers", "unpromised: CUDA leaves it open, so a GPU may differ")
     config.addinivalue_line("markers", "long: slow on the CPU engine, where it needs --long")
+    config.addinivalue_line("markers", f"simulated_once: {SIMULATED_ONCE}")
     if hasattr(config, "workerinput"):
         return  # An xdist worker inherits the environment that is set up below.
 
@@ -145,7 +150,10 @@ def _applies(item, kind):
     path = item.path.resolve()
     if kind != "cpu" and not any(path.is_relative_to(folder) for folder in FOLDERS_FOR_GPUS):
         return False
-    if item.get_closest_marker("long") and not (kind == "cuda" or item.config.getoption("--long")):
+    is_long = bool(item.get_closest_marker("long"))
+    if kind == "sim" and item.get_closest_marker("simulated_once"):
+        is_long |= Settings.from_environment().driver_version >= 13000
+    if is_long and not (kind == "cuda" or item.config.getoption("--long")):
         return False
     return all(
         kind in kinds

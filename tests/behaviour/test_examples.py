@@ -24,6 +24,13 @@ def python_blocks(page):
 
 # The examples of programs.md need nvcc, and run in tests/programs.
 PAGES_TO_RUN = [page for page in PAGES if python_blocks(page) and page.name != "programs.md"]
+# The examples for which it matters most that a device is a GPU.
+ON_EVERY_DRIVER = re.compile(r"README|0[1-4]_[bsg]|devices|graphs|interop|streams")
+
+
+def case(value, name):
+    marks = () if ON_EVERY_DRIVER.match(name) else pytest.mark.simulated_once
+    return pytest.param(value, id=name, marks=marks)
 
 
 def run_sample(run_python, name, *arguments):
@@ -35,7 +42,7 @@ def run_sample(run_python, name, *arguments):
     """)
 
 
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", [case(name, name) for name in SAMPLES])
 def test_sample(name, run_python):
     result = run_sample(run_python, name)
     assert (result.returncode, result.stderr) == (0, "")
@@ -50,7 +57,7 @@ def test_binding_sample_takes_a_cubin_from_nvcc(run_python, tmp_path):
     assert "equals NumPy's" in result.stdout
 
 
-@pytest.mark.parametrize("page", PAGES_TO_RUN, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [case(page, page.name) for page in PAGES_TO_RUN])
 def test_page(page, run_python):
     """In an `output` block, `...` stands for any text."""
     codes, outputs = zip(*python_blocks(page), strict=True)

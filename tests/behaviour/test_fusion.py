@@ -29,11 +29,13 @@ def centred(x, by=1.0):
 
 
 @pytest.mark.parametrize("seed", range(100, 104))
+@pytest.mark.simulated_once
 def test_random_program(seed):
     check_program(seed)
 
 
 @pytest.mark.parametrize("seed", range(100, 103))
+@pytest.mark.simulated_once
 def test_random_function_with_state(seed):
     check_function(seed)
 

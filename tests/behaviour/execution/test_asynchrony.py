@@ -6,7 +6,7 @@ import pytest
 import grkernel as cu
 from tests.architectures import require_architecture
 
-pytestmark = pytest.mark.usefixtures("each_check_level")
+pytestmark = [pytest.mark.simulated_once, pytest.mark.usefixtures("each_check_level")]
 
 
 def test_producer_and_consumer_warps_meet_at_named_barriers():

@@ -3,6 +3,8 @@ import pytest
 
 import grkernel as cu
 
+pytestmark = pytest.mark.simulated_once
+
 COUNT = 200_000  # enough for several cores to contend
 
 

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import grkernel as cu
 
+pytestmark = pytest.mark.simulated_once
+
 THREADS = 128
 CUB_THREADS, ITEMS = 96, 4
 TILE = CUB_THREADS * ITEMS

@@ -5,6 +5,8 @@ import pytest
 
 import grkernel as cu
 
+pytestmark = pytest.mark.simulated_once
+
 
 @pytest.mark.parametrize(
     ("ctype", "dtype", "count"),

@@ -5,6 +5,8 @@ import pytest
 
 import grkernel as cu
 
+pytestmark = pytest.mark.simulated_once
+
 COUNT = 1000
 I = np.arange(COUNT)  # noqa: E741
 INDICES = {

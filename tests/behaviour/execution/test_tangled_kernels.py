@@ -5,7 +5,7 @@ import pytest
 
 import grkernel as cu
 
-pytestmark = pytest.mark.usefixtures("each_check_level")
+pytestmark = [pytest.mark.simulated_once, pytest.mark.usefixtures("each_check_level")]
 THREADS, STAGES = 64, 24
 T = np.arange(THREADS, dtype=np.uint32)
 

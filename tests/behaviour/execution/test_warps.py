@@ -6,6 +6,8 @@ import pytest
 import grkernel as cu
 from tests.architectures import require_architecture
 
+pytestmark = pytest.mark.simulated_once
+
 LANE = np.arange(32)
 VALUES = np.random.default_rng(0).integers(-3, 4, (2, 32)).astype(np.int32)
 

@@ -35,6 +35,7 @@ def check(points, eps, min_samples):
     step=st.sampled_from([0, 1, 0.1]),
     seed=st.integers(0, 1000),
 )
+@pytest.mark.simulated_once
 def test_labels_are_scikit_learns(dtype, rows, cols, min_samples, step, seed):
     """On a grid, many distances are eps itself, or round to either side of it."""
     random = np.random.default_rng(seed)
