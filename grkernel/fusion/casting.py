@@ -119,8 +119,9 @@ def cast(node: LazyNode, dtype: DType) -> LazyNode:
     if dtype.kind == "c":
         real = cast(node, part_type(dtype))
         return mapped("cast", f"make_{type_name(dtype)}({{0}}, 0)", dtype, real)
-    takes_double = dtype == np.float16 or is_float8_dtype(dtype)
-    is_direct = FLOAT in (source, dtype) or (source == np.float64 and takes_double)
+    # Through a float, these would be rounded twice. Large integers overflow the other short floats.
+    is_wide = source == np.float64 or (source.itemsize >= 4 and dtype.name == "bfloat16")
+    is_direct = FLOAT in (source, dtype) or is_wide
     if (is_short_float(source) or is_short_float(dtype)) and not is_direct:
         return cast(cast(node, FLOAT), dtype)
     return mapped("cast", _conversion(source, dtype), dtype, node)

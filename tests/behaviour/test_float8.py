@@ -89,6 +89,14 @@ def test_every_conversion_of_an_array(dtype):
     assert_same(cu.array(sources[-1]).astype(dtype), sources[-1].astype(dtype))
 
 
+def test_wide_numbers_are_rounded_to_bfloat16_once():
+    """Each is just above a tie, which a float would make of it."""
+    powers = {np.float64: 40, np.int32: 30, np.uint32: 31, np.int64: 62, np.uint64: 63}
+    sources = [np.array([2**n + 2 ** (n - 8) + 1], wide) for wide, n in powers.items()]
+    results = cu.compute(*[cu.lazy(x).astype(ml_dtypes.bfloat16) for x in sources])
+    assert [each[0] for each in results] == [2**n + 2 ** (n - 7) for n in powers.values()]
+
+
 @pytest.mark.parametrize("architecture", [80, 89, pytest.param(90, marks=pytest.mark.long)])
 def test_every_conversion_of_cuda_s_header(architecture):
     with cu.device(cu.device() if can_run(architecture) else cu.getdevices()[-1]):
