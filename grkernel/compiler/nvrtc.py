@@ -100,12 +100,17 @@ def compile_program(
 
 
 def _in_child(program: Program) -> CompilerOutput | None:
-    """None where no child can do it, as in an embedded Python that has no executable."""
+    """None where no child can do it, as in a frozen application."""
     import subprocess
 
-    command = [sys.executable or "", "-S", "-P", nvrtc_calls.__file__]
+    # Where Python is embedded or frozen, `sys.executable` would start the application again.
+    python = "{}/bin/python{}.{}{}".format(
+        sys.base_exec_prefix, *sys.version_info[:2], sys.abiflags
+    )
+    command = [python, "-I", "-S", nvrtc_calls.__file__]
     with suppress(OSError, EOFError, ValueError), forking.delayed():
         request = marshal.dumps((STACK_BYTES, _library().paths, program))
-        answer = subprocess.run(command, input=request, capture_output=True).stdout
-        return CompilerOutput(*marshal.loads(answer))
+        # In a group of its own, it outlives a Ctrl-C that this process chooses to ignore.
+        child = subprocess.run(command, input=request, capture_output=True, process_group=0)
+        return CompilerOutput(*marshal.loads(child.stdout))
     return None

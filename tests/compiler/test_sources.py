@@ -211,8 +211,11 @@ def test_a_long_chain_of_else_if_does_not_overflow_the_compiler_s_stack():
 
 def test_an_unoptimised_build_does_not_change_later_ones(run_python):
     result = run_python("""
+        import os, sys
         import grkernel as cu
         from grkernel.compiler import nvrtc
+        sys.executable = "/bin/false"  # as in an application that embeds Python
+        os.environ["PYTHONHOME"] = "/nowhere"  # as for some other Python that it starts
         source = "struct P { long v[400]; }; __global__ void k(P p, long* a) { *a = p.v[*a]; }"
         def ptx(*flags):
             return nvrtc.compile_program(source, {}, flags, []).ptx
@@ -226,7 +229,6 @@ def test_an_unoptimised_build_does_not_change_later_ones(run_python):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("executable", [None, "/bin/false"])
-def test_a_debug_build_needs_no_python_executable(monkeypatch, executable):
-    monkeypatch.setattr("sys.executable", executable)
+def test_a_debug_build_needs_no_python_executable(monkeypatch, tmp_path):
+    monkeypatch.setattr("sys.base_exec_prefix", str(tmp_path))
     assert cu.buildmodule("struct P { char c; double d; };").dtype("P").itemsize == 16
