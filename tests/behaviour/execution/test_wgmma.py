@@ -143,7 +143,7 @@ def test_dense_product(form, a_layout, b_layout):
 
 
 @pytest.mark.parametrize("swizzle", SWIZZLE_CODES)
-def test_swizzles(swizzle, each_check_level):
+def test_swizzles(swizzle):
     check("m64n16k16.f32.bf16.bf16", f"MN {swizzle}", f"K {swizzle}", scales=(-1, 1))
 
 
