@@ -14,6 +14,7 @@ from functools import cache, partial
 
 from grkernel import forking
 from grkernel.compiler import installation, nvrtc_calls
+from grkernel.compiler.binaries.architectures import architecture_number
 from grkernel.compiler.interruptible import STACK_BYTES, interruptibly
 from grkernel.compiler.nvrtc_calls import Nvrtc, Program
 from grkernel.compiler.request import CompilerOutput
@@ -68,8 +69,7 @@ def architectures() -> list[int]:
 
 def supported_target(target: str) -> str:
     """`target`, or for a GPU that NVRTC does not know, the nearest target that runs on it."""
-    kind, _, suffix = target.partition("_")
-    wanted = int(suffix.rstrip("af"))
+    kind, wanted = target.partition("_")[0], architecture_number(target)
     known = architectures()
     if wanted in known:
         return target

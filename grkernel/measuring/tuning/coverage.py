@@ -17,9 +17,8 @@ from grkernel.runtime.arrays.array import DeviceArray, region_of
 from grkernel.runtime.interop.foreign import to_host
 from grkernel.runtime.kernels.definition import LoadedKernel
 from grkernel.runtime.kernels.kernel import Kernel
+from grkernel.runtime.launches.arguments import array_in
 from grkernel.runtime.launches.packing import format_of
-from grkernel.runtime.launches.pointers import Strided
-from grkernel.runtime.launches.tensor_map import TensorMap
 from grkernel.runtime.placement import current
 
 
@@ -96,7 +95,7 @@ class TunedSizes:
                 return storage.read(0, storage.memory.nbytes).tobytes()
         value = loaded.checker.converted(at, arguments[at])
         if loaded.checker.is_pointer(at):
-            if (array := _array(value)) is None:
+            if (array := array_in(value)) is None:
                 return b""
             if source.kind == "array":
                 return np.asarray(to_host(array)).tobytes("A")
@@ -110,12 +109,8 @@ class TunedSizes:
         return value[source.start : source.stop] if isinstance(value, bytes) else b""
 
 
-def _array(argument: Any) -> Any:
-    return argument.array if isinstance(argument, (Strided, TensorMap)) else argument
-
-
 def _shape(argument: Any) -> tuple[int, ...]:
-    return tuple(getattr(_array(argument), "shape", ()))
+    return tuple(getattr(array_in(argument), "shape", ()))
 
 
 def _exceeds(shape: tuple[int, ...], covered: tuple[int, ...]) -> bool:

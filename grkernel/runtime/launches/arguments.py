@@ -97,7 +97,7 @@ class ArgumentChecker:
         return [index for index in self.pointers if _is_array(values[index])]
 
     def written_in(self, values: Sequence[Any]) -> list[Any]:
-        return [_unwrapped(values[index]) for index in self._written]
+        return [array_in(values[index]) for index in self._written]
 
     def replaced(
         self, values: Sequence[Any], swap: Callable[[Any], Any], arguments: dict[int, Any]
@@ -110,7 +110,7 @@ class ArgumentChecker:
                 new[indices[0] : indices[-1] + 1] = parts
                 continue
             for index in filter(self.pointers.__contains__, indices):
-                array = _unwrapped(values[index])
+                array = array_in(values[index])
                 if (other := swap(array)) is not array:
                     new[index] = _wrapped_like(values[index], other)
         return new
@@ -212,7 +212,7 @@ class ArgumentChecker:
             pointer = Pointer(None, "in")
             # The analysis does not follow the array's address through a pointer to the map.
             escapes |= index not in self.maps and self._may_copy_maps()
-        operand = checked_operand(_unwrapped(value), pointer, is_strided)
+        operand = checked_operand(array_in(value), pointer, is_strided)
         if isinstance(operand, DeviceArray):
             if writes and region_of(operand).storage.is_read_only:
                 raise Misfit(
@@ -264,7 +264,7 @@ def parameter_converter(kind: Type, size: int) -> Converter:
     return converter_for(kind, size)
 
 
-def _unwrapped(value: Any) -> Any:
+def array_in(value: Any) -> Any:
     return value.array if isinstance(value, (Strided, TensorMap)) else value
 
 
