@@ -115,6 +115,42 @@ __global__ void retarget(Map model, CUtensorMap_st* own, const int* other, int* 
   if (threadIdx.x == 0) { EXPECT(&full, 128); LOAD_2D(tile, *own, 0, 0, &full); }
   WAIT(&full, 0);
   out[threadIdx.x] = tile[0][threadIdx.x];
+}
+__device__ void fetch(const CUtensorMap_st& map, int* out) {
+  __shared__ alignas(128) int tile[32];
+  __shared__ Barrier full;
+  SET_UP(&full, 1);
+  if (threadIdx.x == 0) { EXPECT(&full, 128); LOAD_2D(tile, map, 0, 0, &full); }
+  WAIT(&full, 0);
+  out[threadIdx.x] = tile[threadIdx.x];
+}
+// The next two do as Triton does. This makes a map from zeros.
+#define SET(field, value) \
+  PTX("tensormap.replace.tile." field ".shared::cta.b1024.b32 [%0], " value ";", SHARED(map))
+__global__ void from_zeros(CUtensorMap_st* own, const int* in, int* out) {
+  __shared__ alignas(128) int map[32];
+  map[threadIdx.x] = 0;
+  __syncwarp();
+  if (threadIdx.x == 0) {
+    PTX("tensormap.replace.tile.global_address.shared::cta.b1024.b64 [%0], %1;",
+        SHARED(map), "l"(in));
+    PTX("tensormap.replace.tile.global_stride.shared::cta.b1024.b64 [%0], 0, 48;", SHARED(map));
+    SET("rank", "1"); SET("elemtype", "3"); SET("box_dim", "0, 8"); SET("box_dim", "1, 4");
+    SET("global_dim", "0, 12"); SET("global_dim", "1, 3");
+    SET("element_stride", "0, 1"); SET("element_stride", "1, 1");
+  }
+  PTX("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
+      " [%0], [%1], 128;", "l"(own), SHARED(map));
+  PTX("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;", "l"(own));
+  fetch(*own, out);
+}
+// This holds the addresses of its parameters in 32 bits.
+extern "C" __global__ void narrow(Map map, int* out, int addend) {
+  CUtensorMap_st* address;
+  asm("{ .reg .b32 a; mov.b32 a, narrow_param_0; cvt.u64.u32 %0, a; cvta.param.u64 %0, %0;"
+      "mov.b32 a, narrow_param_2; ld.param.u32 %1, [a]; }" : "=l"(address), "=r"(addend));
+  fetch(*address, out);
+  out[threadIdx.x] += addend;
 }"""
 
 
@@ -204,3 +240,15 @@ def test_a_kernel_changes_a_tensor_map():
     other = np.arange(36, dtype=np.int32).reshape(3, 12)
     module_of(SOURCE).retarget(1, 32)(model, cu.empty(128, np.uint8), cu.array(other), out)
     np.testing.assert_array_equal(out, np.pad(other[:, :8], ((0, 1), (0, 0))))
+
+
+def test_a_kernel_makes_a_tensor_map():
+    values, out = np.arange(36, dtype=np.int32).reshape(3, 12), cu.empty((4, 8), "int")
+    module_of(SOURCE).from_zeros(1, 32)(cu.empty(128, np.uint8), cu.array(values), out)
+    np.testing.assert_array_equal(out, np.pad(values[:, :8], ((0, 1), (0, 0))))
+
+
+def test_the_address_of_a_parameter_fits_32_bits():
+    values, out = np.arange(32, dtype=np.int32).reshape(4, 8), cu.empty((4, 8), "int")
+    module_of(SOURCE).narrow(1, 32)(cu.TensorMap(cu.array(values), (4, 8)), out, 5)
+    np.testing.assert_array_equal(out, values + 5)

@@ -48,6 +48,8 @@ class MemoryAccess:
         address = held.value + op.offset
         if self.space == "shared" and op.space == "generic":
             address -= context.spaces.window("shared").to(address.type)
+        if op.space == "param" and not context.rules.provenance.region(op):
+            address = context.spaces.in_parameters(address)
         self.address = held._replace(value=address)
         self._check_red_zones()
 

@@ -67,6 +67,8 @@ def emit_change_of_space(context: EmitContext, op: Instruction) -> None:
         held = Held(context.registers.expand(held), held.uniformity)
     window = context.spaces.window(op.space)
     moved = held.value - window if "to" in op.modifiers else held.value + window
+    if op.modifiers == ("param",):
+        moved = context.spaces.in_parameters(moved)
     context.registers.write(op.outputs[0], moved, held.last_unwrapped)
 
 

@@ -11,7 +11,7 @@ import ctypes
 from collections.abc import Callable
 
 from grkernel.devices.cpu import workspace
-from grkernel.devices.cpu.codegen.builder import BOOL, POINTER, U64, IrBuilder, Type, Value
+from grkernel.devices.cpu.codegen.builder import BOOL, POINTER, S32, U64, IrBuilder, Type, Value
 from grkernel.devices.cpu.layout import SpaceLayout, parameter_layout, round_up
 from grkernel.devices.cpu.passes.find_frontiers import Frontiers
 from grkernel.devices.cpu.variant import PointerParameter, Variant
@@ -157,6 +157,11 @@ class Spaces:
                     address = self.builder.load(table.at(8 * self.variables.index(variable)), U64)
             self._addresses[variable] = address
         return self._addresses[variable]
+
+    def in_parameters(self, address: Value) -> Value:
+        """LLVM holds a parameter's address in 32 bits, so this restores the others."""
+        start = self.arguments.to(U64)
+        return (address - start).to(S32).to(U64) + start
 
     def window(self, space: str) -> Value:
         """What turns an address in `space` into a generic one."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from grkernel.devices.cpu.tensor_maps import Descriptor
+from grkernel.devices.cpu.tensor_maps import MAGIC, Descriptor
 from grkernel.ptx.operands import TYPE_BITS, Immediate
 from grkernel.ptx.parse_body import assemble
 from grkernel.ptx.syntax import Instruction, Statement
@@ -276,4 +276,7 @@ def lower_tensormap(op: Instruction) -> list[Statement]:
         .reg .b64 new; add.u64 new, value, {addend};
         st{space}.{type} [map+{op.offset + offset}], new;
     """
+    if field == "address":  # Triton makes a map from zeros, by replacing every field.
+        place = op.offset + Descriptor.magic.offset
+        text += f"mov.b64 new, {MAGIC}; st{space}.b64 [map+{place}], new;"
     return assemble(text, op.location, map=op.inputs[0], value=value)
