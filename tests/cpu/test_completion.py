@@ -57,6 +57,32 @@ __global__ void box(Map map, int x, int y, int offset, char bug) {
   COMMIT();
   DRAIN(0);
 }
+__global__ void stage(const int* in, int* out, char bug) {
+  __shared__ alignas(16) int tile[32];
+  __shared__ Barrier full, empty;
+  int t = threadIdx.x;
+  SET_UP(&full, 1); SET_UP(&empty, 32);
+  for (int step = 0; step < 2; step++) {
+    if (t == 32) {
+      if (step) WAIT(&empty, 0);
+      EXPECT(&full, 128);
+      LOAD(tile, in + 32 * step, 128, &full);  // e n p
+    } else if (t < 32) {
+      if (bug != 'n') WAIT(&full, step ^ (bug == 'p'));
+      if (bug == 'e') ARRIVE(&empty);
+      out[32 * step + t] = tile[t];
+      if (bug != 'e') ARRIVE(&empty);
+      if (bug == 'n' || bug == 'p') return;
+    }
+  }
+}
+__global__ void __cluster_dims__(2) hand_over(int* out, char bug) {
+  __shared__ alignas(16) int tile[32];
+  CLUSTER_SYNC();
+  if (RANK == 0) { REMOTE(tile, 1)[threadIdx.x] = 7; if (bug != 'f') FENCE(); }
+  CLUSTER_SYNC();
+  if (RANK == 1 && threadIdx.x == 0) { STORE(out, tile, 128); COMMIT(); DRAIN(0); }  // f
+}
 __global__ void __cluster_dims__(2) racy(int* out) {
   __shared__ int own;
   CLUSTER_SYNC();
@@ -86,6 +112,22 @@ def test_the_kernels_are_right_without_their_mistakes():
     np.testing.assert_array_equal(relay(m.relay, " "), 64 + 2 * np.arange(64))
     m.peek(4, 1)(out := cu.zeros(1, "int"), ord(" "))
     assert out[0] == 7
+    m.stage(3, 64)(cu.arange(64, dtype="int"), out := cu.zeros(64, "int"), ord(" "))
+    assert out.tolist() == list(range(64))
+    m.hand_over(2, 32)(out, ord(" "))
+    assert out[31] == 7
+
+
+@pytest.mark.parametrize("bug", "enp")
+def test_a_copy_must_follow_the_reads_of_its_stage(bug):
+    arguments = cu.zeros(64, "int"), cu.zeros(64, "int"), ord(bug)
+    message = "memory that is in use.*warp 0 reads index 0 of .* 'tile' at line 62"
+    assert_found("stage", bug, message, lambda kernel: kernel(1, 64)(*arguments))
+
+
+def test_a_store_to_another_block_needs_a_proxy_fence():
+    out = cu.zeros(32, "int")
+    assert_found("hand_over", "f", "missing proxy fence", lambda k: k(2, 32)(out, ord("f")))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from grkernel.devices.cpu.codegen.builder import U64, Value
 from grkernel.devices.cpu.codegen.context import EmitContext
 from grkernel.devices.cpu.instruments.completion.native import (
     IS_BULK,
+    IS_REMEMBERED,
     IS_TAGGED,
     NEEDS_FENCE,
     REDUCES,
@@ -27,6 +28,7 @@ class CompletionHooks(Hooks):
         code = context.frontiers.instructions()
         self._checks_products = context.variant.level == "all"
         self._wants_fences = any(self._needs_fence(op) for op in code)
+        self._has_loads = any(op.mnemonic == "track.loading" for op in code)
 
     def _needs_fence(self, op: Instruction) -> bool:
         """A `wgmma` needs one too, but so many kernels go without that only `all` asks for it."""
@@ -58,6 +60,7 @@ class CompletionHooks(Hooks):
         how = WRITES * writes | NEEDS_FENCE * self._needs_fence(access.op)
         if "bulk" in words:
             return how | IS_BULK | IS_TAGGED | REDUCES * (access.use == Use.ATOMIC)
+        how |= IS_REMEMBERED * (self._has_loads and not writes and "async_proxy" not in words)
         is_plain_write = writes and "mbarrier" not in words and "async_copy" not in words
         return how | IS_TAGGED * (is_plain_write and self._wants_fences)
 
@@ -95,7 +98,7 @@ class CompletionHooks(Hooks):
         if op.opcode != "track" or (action := op.modifiers[0]) == "copied":
             return
         if action == "fence":
-            r["fences"] += 1
+            r.call("fence")
         elif action == "wait":
             r.call("wait", context.mask, context.registers.read(op.inputs[0], "u32"))
         elif not op.inputs:

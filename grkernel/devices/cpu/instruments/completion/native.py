@@ -18,6 +18,9 @@ from grkernel.devices.cpu.instruments.completion.state import (
     SEQUENCES,
     SITE,
     STEP,
+    TIME,
+    WARP,
+    WARPS,
     BlockState,
     Finding,
     Kind,
@@ -27,7 +30,7 @@ from grkernel.devices.cpu.instruments.completion.state import CompletionRoutine 
 from grkernel.devices.cpu.workspace import RANK_BYTES, Request
 
 # What an access does, as bits.
-WRITES, IS_BULK, NEEDS_FENCE, IS_TAGGED, REDUCES = 1, 2, 4, 8, 16
+WRITES, IS_BULK, NEEDS_FENCE, IS_TAGGED, REDUCES, IS_REMEMBERED = 1, 2, 4, 8, 16, 32
 
 
 class _Sequence:
@@ -72,6 +75,20 @@ def _report(r: Routine, finding: Finding, evidence: Value, site: Value, lanes: V
     r.ask(Request.UNFINISHED, site, lanes)
 
 
+def _acquired(r: Routine) -> Value:
+    """The time up to which the running warp may know what has happened."""
+    return r.builder.load(_own(r, "acquired"), U64).max(r["all_acquired"])
+
+
+def _words(r: Routine, table: str, offsets: Value) -> Value:
+    return r[table].to(POINTER).at(offsets / GRANULE_BYTES * 8)
+
+
+def _new_read(r: Routine, site: Value) -> Value:
+    warp = r.current("rank") * WARPS + r.current("group")
+    return r["time"] & TIME.largest | warp << WARP.shift | site << SITE.shift
+
+
 def _is_inside(r: Routine, offset: Value) -> Value:
     return (offset < r["shared_bytes"]) & (offset % RANK_BYTES < r["shared_bytes"] % RANK_BYTES)
 
@@ -108,10 +125,18 @@ def _visit(r: Routine, rank: Value, site: Value, lanes: Value) -> None:
         _report(r, Finding.NOT_STARTED, rank, site, lanes)
     with r.builder.when(r.builder.load(r.place("has_exited", rank), U64).ne(0), unlikely=True):
         _report(r, Finding.EXITED, rank, site, lanes)
+    r["visited"] |= r.number(1) << rank
     thread = r.current("group") * WARP_SIZE + lanes.count_zeros("t")
     facts = {"time": _advance(r), "site": site, "block": r["number"], "thread": thread}
     for name, value in facts.items():
         r.builder.store(r.place(f"visit_{name}", rank), value)
+
+
+def _fence(r: Routine) -> None:
+    with r.builder.each_lane(r["visited"] | r.number(1) << r.current("rank")) as rank:
+        place = r.place("fences", rank.to(U64))
+        r.builder.store(place, r.builder.load(place, U64) + 1)
+    r["visited"] = 0
 
 
 def _judge(r: Routine, tag: Value, offset: Value, how: Value, site: Value, lanes: Value) -> None:
@@ -128,8 +153,7 @@ def _judge(r: Routine, tag: Value, offset: Value, how: Value, site: Value, lanes
     step = sequence["steps"] - STEP.of(sequence["steps"] - tag)
     is_witness = (sequence["seen_by"] >> r.current("group") & 1).ne(0)
     is_witness &= (sequence.number / SEQUENCES).eq(r.current("rank"))
-    acquired = builder.load(_own(r, "acquired"), U64).max(r["all_acquired"])
-    knows_last = is_witness | (acquired >= sequence["seen_time"])
+    knows_last = is_witness | (_acquired(r) >= sequence["seen_time"])
     r.return_if(step < select(knows_last, sequence["seen"], sequence["seen_before"]))
     _report(r, Finding.IN_FLIGHT, tag, site, lanes)
 
@@ -146,9 +170,17 @@ def _access_one(r: Routine, address: Value, how: Value, site: Value, lanes: Valu
     r.return_if(~_is_inside(r, offset))
     with builder.when((rank := offset / RANK_BYTES).ne(r.current("rank")), unlikely=True):
         r.call("visit", rank, site, lanes)
-    tag = builder.load(place := r["tags"].to(POINTER).at(offset / GRANULE_BYTES * 8), U64)
+    tag = builder.load(place := _words(r, "tags", offset), U64)
     with builder.when(tag.ne(0)):
         r.call("judge", tag, offset, how, site, lanes)
+    with builder.when((how & IS_REMEMBERED).ne(0)):
+        builder.store(_words(r, "reads", offset), _new_read(r, site))
+    with builder.when((how & (IS_BULK | WRITES)).eq(IS_BULK | WRITES)):
+        read = builder.load(_words(r, "reads", offset), U64)
+        is_unordered = TIME.of(read) >= _acquired(r).max(r["epoch"])
+        with builder.when(is_unordered & WARP.of(read ^ _new_read(r, site)).ne(0), unlikely=True):
+            r["offset"] = offset
+            _report(r, Finding.STILL_READ, read, site, lanes)
     # The source of a copy between blocks is left alone, as a bulk group may wait for it too.
     is_source = (how & WRITES).eq(0) & KIND.of(r["copy"]).eq(Kind.LOADING)
     with builder.when((how & IS_TAGGED).ne(0) & ~is_source):
@@ -161,8 +193,11 @@ def _access(r: Routine, mask: Value, how: Value, site: Value) -> None:
     offsets = builder.load(r.header("addresses"), U64, WARP_SIZE) - r["shared"]
     left.set(mask.to(U32) & _is_inside(r, offsets).view(U32, 0))
     r.return_if(left.get().eq(0))
-    places = r["tags"].to(POINTER).at(offsets / GRANULE_BYTES * 8)
+    places = _words(r, "tags", offsets)
     tags = builder.load_or_zero(places, U64, left.get().view(BOOL, WARP_SIZE))
+    with builder.when((how & IS_REMEMBERED).ne(0)):
+        reads = _new_read(r, site).spread(WARP_SIZE)
+        builder.masked_store(_words(r, "reads", offsets), reads, left.get().view(BOOL, WARP_SIZE))
     again = builder.enter("next_tag")
     lane = left.get().count_zeros("t")
     tag, offset = tags.lane(lane), offsets.lane(lane)
@@ -258,7 +293,7 @@ ROUTINES: dict[str, Callable[..., None]] = {
     f"completion{routine.__name__}": routine
     for routine in (
         *(_start_thread_block, _end_thread_block, _open_barrier, _acquire),
-        *(_visit, _judge, _access_one, _access),
+        *(_visit, _fence, _judge, _access_one, _access),
         *(_init, _inval, _update, _passed, _failed, _loading, _storing, _commit, _wait),
     )
 }

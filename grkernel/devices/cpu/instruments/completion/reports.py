@@ -18,6 +18,8 @@ from grkernel.devices.cpu.instruments.completion.state import (
     KIND,
     SEQUENCES,
     SITE,
+    WARP,
+    WARPS,
     CompletionState,
     Finding,
     Kind,
@@ -34,6 +36,10 @@ _IN_FLIGHT = {
     Kind.WRITTEN: "the store at {place} wrote {what}, and the asynchronous proxy may not see that "
     "without a fence.proxy.async after it",
 }
+_STILL_READ = (
+    "warp {warp} reads {what} at {place}, and nothing orders that with this copy; a reader must "
+    "wait for the copy's phase first, and release the memory only after its last read"
+)
 _ABSENT = {
     Finding.NOT_STARTED: "may not have started; synchronise the cluster first",
     Finding.EXITED: "has exited; synchronise the cluster before any block ends",
@@ -52,10 +58,10 @@ class CompletionMonitor(Monitor):
         if header.request == Request.UNFINISHED:
             raise self._finding(header, CompletionState.from_address(header.completion))
         state, ranks = CompletionState(), self.job.ranks
-        tags = np.zeros(ranks * RANK_BYTES // GRANULE_BYTES, np.uint64)
+        tags, reads = np.zeros((2, ranks * RANK_BYTES // GRANULE_BYTES), np.uint64)
         sequences = np.zeros(ranks * SEQUENCES * ctypes.sizeof(Sequence), np.uint8)
         state.time, state.shared_bytes = 1, self.job.cluster_shared_bytes
-        state.tags, state.sequences = tags.ctypes.data, sequences.ctypes.data
+        state.tags, state.reads, state.sequences = (x.ctypes.data for x in (tags, reads, sequences))
         self._kept += state, tags, sequences
         header.completion = ctypes.addressof(state)
 
@@ -79,6 +85,12 @@ class CompletionMonitor(Monitor):
                 job, header, lane, "use of an uninitialised mbarrier", detail, kind="illegal"
             )
         place, quoted = job.program.describe(self._sites[SITE.of(state.evidence)].lines)
+        if finding == Finding.STILL_READ:
+            problem = "bulk copy into memory that is in use"
+            detail = _STILL_READ.format(
+                place=place, what=what, warp=WARP.of(state.evidence) % WARPS
+            )
+            return fault(job, header, lane, problem, detail, quoted, kind="data race")
         detail = _IN_FLIGHT[Kind(KIND.of(state.evidence))].format(place=place, what=what)
         problem = f"{'read' if site.use == Use.READ else 'write'} before a bulk copy has completed"
         if finding == Finding.UNFENCED:

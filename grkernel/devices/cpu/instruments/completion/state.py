@@ -3,7 +3,8 @@
 Each 16 bytes of shared memory have a tag, which names the last copy that used them: one step of a
 *sequence*. The phases of an mbarrier are a sequence, and so are a thread's bulk groups. The bytes
 are free for a warp that has seen that step end, or has since synchronised with anything. So a
-mistake may be missed, but correct code is not reported.
+mistake may be missed, but correct code is not reported. The bytes also remember their last
+ordinary read, which a copy into them must follow.
 
 Times are on one clock for the cluster. It never goes back, so sequences outlive their thread block.
 """
@@ -20,12 +21,15 @@ from grkernel.devices.cpu.workspace import MAX_RANKS, RANK_BYTES, words
 
 GRANULE_BYTES = 16
 BARRIER_BYTES = 8
+WARPS = MAX_THREADS // WARP_SIZE
 # The sequences of a rank: one for each place that an mbarrier may have, then one for each thread.
 BARRIERS = RANK_BYTES // BARRIER_BYTES
 SEQUENCES = BARRIERS + MAX_THREADS
 
 # A tag. That of an ordinary store has the count of the block's proxy fences as its step.
 STEP, SEQUENCE, KIND, SITE = BitField(0, 26), BitField(26, 20), BitField(46, 2), BitField(48, 16)
+# A read has a site too. Its warp is numbered in the cluster.
+WARP, TIME = BitField(39, 9), BitField(0, 39)
 
 
 class Kind(IntEnum):
@@ -41,6 +45,7 @@ class Finding(IntEnum):
     NOT_STARTED = 3  # The evidence is a rank, for this and the next two.
     EXITED = 4
     MAY_EXIT = 5
+    STILL_READ = 6  # The evidence is a read.
 
 
 class Sequence(ctypes.Structure):
@@ -55,18 +60,19 @@ class Sequence(ctypes.Structure):
 class BlockState(ctypes.Structure):
     _fields_ = (
         *words("number has_exited fences"),
+        *words("visited"),  # the ranks whose memory it has used since its last proxy fence
         *words("all_acquired"),  # the time up to which all its warps know what has happened
         *words("heard"),  # the same for any of its warps, from other blocks
         *words("visit_time visit_site visit_block visit_thread"),  # the last access by another
-        ("acquired", ctypes.c_uint64 * (MAX_THREADS // WARP_SIZE)),
-        ("waiting", ctypes.c_uint64 * (MAX_THREADS // WARP_SIZE)),  # site << 32 | mbarrier + 1
+        ("acquired", ctypes.c_uint64 * WARPS),
+        ("waiting", ctypes.c_uint64 * WARPS),  # site << 32 | mbarrier + 1
     )
 
 
 class CompletionState(ctypes.Structure):
     _fields_ = (
         *words("time epoch"),  # the second is when the cluster started
-        *words("shared shared_bytes tags sequences"),
+        *words("shared shared_bytes tags reads sequences"),
         *words("copy"),  # the tag for the running copy
         *words("finding evidence offset"),
         ("blocks", BlockState * MAX_RANKS),
