@@ -121,6 +121,15 @@ def test_counting_with_atomics_is_no_deadlock(count, stop, options, monkeypatch)
     assert run(f"while ({count} < 400000 && !{stop}) {{}}", options, grid=1)[0] == 400000 + 64
 
 
+@pytest.mark.parametrize("step", ["if (late) break", "if (late) *stop = 1", "atomicOr(s, late)"])
+def test_a_wait_that_the_clock_ends_is_no_deadlock(step, options, monkeypatch):
+    monkeypatch.setattr(stall, "_DEADLOCK_SECONDS", 0)
+    body = f"""volatile int* stop = s; s[t] = 0; __syncthreads();
+        for (long end = clock64() + 100000000; !*stop;) {{ bool late = clock64() > end; {step}; }}
+        out[i] = 1;"""
+    assert run(body, options, grid=1)[0] == 1
+
+
 def test_counting_with_stores_is_no_deadlock(options, monkeypatch):
     monkeypatch.setattr(stall, "_DEADLOCK_SECONDS", 0)
     body = """volatile int *count = out, *stop = flags;

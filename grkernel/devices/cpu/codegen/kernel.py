@@ -141,8 +141,9 @@ class _Emitter:
         context.note_waiter(
             "waiter", context.add_site(block.location), self.dispatch.lanes_at(block)
         )
-        if block.has_time_limit:
-            self.builder.store(context.spaces.field("polls_outside"), self.builder.constant(U64, 1))
+        for name in ("polls_outside", "has_time_limit"):
+            if getattr(block, name):
+                self.builder.store(context.spaces.field(name), self.builder.constant(U64, 1))
 
     def emit_body(self, block: BasicBlock, mask: Value | None) -> None:
         context, registers = self.context, self.context.registers

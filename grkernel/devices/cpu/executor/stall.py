@@ -12,12 +12,14 @@ _LONGEST_NAP = 100e-6
 _LONG_SECONDS = 0.25  # a thread block whose state keeps changing may still be waiting
 _DEADLOCK_SECONDS = 0.5
 _CROWDED_SECONDS = 1.5  # with blocks that cannot start; this holds at every level of checking
+_TIMED_SECONDS = 10  # what a wait that the clock may end is allowed first
 
 
 class Stall:
     def __init__(self) -> None:
         self._since = time.monotonic()
         self.changed = self.seen = self._since
+        self.has_time_limit = False
         self._state: int | None = None
         self._idle = False
         self._asked = False
@@ -53,7 +55,7 @@ class Stall:
 def idle_seconds(stalls: list[Stall], workers: int) -> float:
     """The latest stretch of time throughout which every worker's thread block was idle."""
     current = sorted(stalls, key=lambda stall: stall.seen)[-workers:]
-    idle = current[0].seen - max(stall.changed for stall in current)
+    idle = current[0].seen - max(x.changed + _TIMED_SECONDS * x.has_time_limit for x in current)
     return idle if len(current) == workers else 0
 
 

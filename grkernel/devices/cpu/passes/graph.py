@@ -26,6 +26,7 @@ class BasicBlock:
         self.location = location
         self.aligned = False  # on a barrier: every thread that waits must do so at this one
         self.has_time_limit = False  # on a spin: a clock may end it
+        self.polls_outside = False  # the same, or global memory may, even if it is seldom read
         self.instructions: list[Instruction] = []
         self.condition: Register | None = None
         self.successors: list[BasicBlock | None] = []  # if true, if false; None ends the thread

@@ -31,6 +31,8 @@ def place_yield_points(blocks: list[BasicBlock], loops: list[Loop]) -> list[Basi
         if poll := _deciding_poll(loop, flow):
             spin = BasicBlock("spin", poll.location)
             spin.has_time_limit = _has_time_limit(loop, flow)
+            reads = (op.space for op in instructions_in(loop.blocks) if op.traits.loads)
+            spin.polls_outside = spin.has_time_limit or "global" in reads
             yield_points[loop.latch] = _add_yield_point(loop, spin, "loop.stalled")
         elif loop.depth == 0 and (steps := _grid_steps(loop, grid_sized)):
             loop.latch.grid_steps = steps
@@ -70,7 +72,13 @@ def _deciding_poll(loop: Loop, flow: _DataFlow) -> Instruction | None:
 
 
 def _has_time_limit(loop: Loop, flow: _DataFlow) -> bool:
+    """Whether the clock may end the wait. A back-off reads it only to choose a sleep."""
     timed = flow.derived_from(map(Special, CLOCKS))
+    branches = any(block.condition in timed for block in loop.blocks)
+    for op in instructions_in(loop.blocks):
+        is_timed = not timed.isdisjoint(op.inputs) or (branches and not op.traits.is_atomic)
+        if is_timed and op.traits.stores and op.space != "local":
+            return True
     exits = (block for block in loop.blocks if not set(block.successors).issubset(loop.blocks))
     return any(block.condition in timed for block in exits)
 
