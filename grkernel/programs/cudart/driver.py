@@ -1,11 +1,11 @@
-"""The part of the driver API that programs on the runtime use: tensor maps, and a few queries."""
+"""The part of the driver API that programs on the runtime use: tensor maps, fills and queries."""
 
 from __future__ import annotations
 
 import ctypes
 import re
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,13 @@ from grkernel.hal.tensor_maps import (
     TensorMapFormat,
 )
 from grkernel.programs.cudart import contexts, devices, modules
+from grkernel.programs.cudart.boxes import Box
 from grkernel.programs.cudart.contexts import device
+from grkernel.programs.cudart.copies import MemoryFill
 from grkernel.programs.cudart.dispatch import Nullable, Ref, api_without_context, c_function, offer
 from grkernel.programs.cudart.headers import cuda, driver
 from grkernel.programs.cudart.status import Mistake, insist, require
+from grkernel.programs.cudart.streams import ProgramStream
 
 _MAP_ALIGNMENT = 64
 _FIELDS = {  # by their names in cuda.h
@@ -89,6 +92,12 @@ def cuDeviceTotalMem_v2(out: Ref, number: int) -> None:
 @_driver_api
 def cuCtxGetDevice(out: Ref) -> None:
     out[0] = contexts.current().number
+
+
+def _fill(size: int, target: int, value: int, count: int, stream: ProgramStream) -> None:
+    """CUTLASS fills its workspaces in this way."""
+    insist(target % size == 0, f"dstDevice must be aligned to {size} bytes, got {target:#x}")
+    stream.submit(MemoryFill(Box(target, count * size), value, size))
 
 
 @cache
@@ -245,3 +254,5 @@ def _version() -> int:
 
 offer("cuDeviceGetCount", _after_start(devices.cudaGetDeviceCount), needs_context=False)
 offer("cuDeviceGetAttribute", _after_start(devices.cudaDeviceGetAttribute), needs_context=False)
+for _size in (1, 2, 4):
+    offer(f"cuMemsetD{8 * _size}Async", partial(_fill, _size))

@@ -62,6 +62,15 @@ CASE(the_driver_answers_queries) {
     EXPECT(cuGetErrorName(CUresult(998), &text) == CUDA_ERROR_INVALID_VALUE && !text);
 }
 
+CASE(the_driver_fills_words) {
+    int *data = on_device(Ints(4));
+    OK(cuMemsetD32Async(CUdeviceptr(data), 0x01020304, 3, 0));
+    OK(cuMemsetD16Async(CUdeviceptr(data + 1), 0x0506, 1, 0));
+    OK(cuMemsetD8Async(CUdeviceptr(data + 2), 7, 3, 0));
+    EXPECT(on_host(data, 4) == Ints{0x01020304, 0x01020506, 0x01070707, 0});
+    OK(cudaFree(data));
+}
+
 CASE(entry_points_are_found_by_name_and_version) {
     void *found;
     cudaDriverEntryPointQueryResult outcome;
