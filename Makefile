@@ -24,7 +24,7 @@ test-programs: $(VENV)/.dev
 	$(BIN)/pytest --device=sim tests/programs $(ARGS)
 
 test-long: $(VENV)/.dev
-	$(BIN)/pytest -n auto --device=cpu --long -m long tests/behaviour tests/cpu $(ARGS)
+	$(BIN)/pytest -n auto --device=cpu --long -m long tests/behaviour tests/cpu tests/programs $(ARGS)
 	$(BIN)/pytest -n auto --device=sim --long -m long tests/behaviour $(ARGS)
 
 test-plain: $(VENV)/.dev

@@ -33,6 +33,7 @@ parts = {
         options.opencl, options.kernel or [*sets.SETS, "small"], options.skip, options.rounds
     ),
     "translation": lambda: translation.run(options.rounds),
+    "hopper": translation.run_hopper,
     "analysis": analysis.run,
     "launches": launches.run,
     "elements": elements.run,

@@ -11,6 +11,7 @@ import numpy as np
 
 import grkernel as cu
 from benchmarks import report
+from benchmarks.hopper.products import PRODUCTS, Product, has_headers
 from grkernel.compiler import nvrtc
 from grkernel.devices.cpu.executor.job import Job
 from grkernel.devices.cpu.instruments.sanitizer import watch
@@ -105,9 +106,8 @@ def _unwatched(launch: CpuLaunch, job: Job) -> None:
     launch.run()
 
 
-def _measure(source: str, runner: Callable[..., object] = _unwatched) -> Seconds:
-    """With an empty cache."""
-    a, out = np.ones(ELEMENTS, np.float32), np.zeros(ELEMENTS, np.float32)
+def _timed(build: Callable[[], Callable[[], object]], runner: Callable[..., object]) -> Seconds:
+    """With an empty cache. `build` gives what makes the first launch."""
     compile_program, calls = nvrtc.compile_program, []
 
     def timed(*arguments: object) -> object:
@@ -122,10 +122,41 @@ def _measure(source: str, runner: Callable[..., object] = _unwatched) -> Seconds
         mock.patch.object(nvrtc, "compile_program", timed),
         mock.patch.object(watch, "run_watched", runner),
     ):
-        kernel = cu.buildkernel(source, options="-w")
+        launch = build()
         start = time.perf_counter()
-        kernel(1, THREADS)(a, out, 1)
+        launch()
         return Seconds(time.perf_counter() - start, max(calls))
+
+
+def _measure(source: str, runner: Callable[..., object] = _unwatched) -> Seconds:
+    a, out = np.ones(ELEMENTS, np.float32), np.zeros(ELEMENTS, np.float32)
+
+    def build() -> Callable[[], object]:
+        kernel = cu.buildkernel(source, options="-w")
+        return lambda: kernel(1, THREADS)(a, out, 1)
+
+    return _timed(build, runner)
+
+
+def _measure_product(product: Product) -> Seconds:
+    """Its tensor maps are made by host code, so the kernel that runs is nvcc's build."""
+    library = product.build()
+
+    def build() -> Callable[[], object]:
+        product.build_kernel()
+        return lambda: product.results(library, (8, 8, 16))
+
+    return _timed(build, _unwatched)
+
+
+def run_hopper() -> None:
+    if not has_headers():
+        print("\nTranslation for Hopper needs nvidia-cutlass")
+        return
+    _measure(staged(BARRIERS, 1))  # imports the translator
+    report.heading("Translation of CuTe and CUTLASS", "NVRTC", "time")
+    for name, product in PRODUCTS.items():
+        report.at_most(name, *_measure_product(product), WORST)
 
 
 def _best(rounds: int, source: str, runner: Callable[..., object] = _unwatched) -> Seconds:

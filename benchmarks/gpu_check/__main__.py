@@ -47,6 +47,7 @@ def stages_in_order(runner, folder, found):
         "arrays": lambda: runner.call("arrays", "measure_all", simulated, share=0.1),
         "nn": lambda: runner.call("nn", "measure_all", simulated, share=0.2),
         "sparse": lambda: runner.call("sparse_and_ml", "measure_all", simulated, share=0.15),
+        "hopper": lambda: runner.call("hopper", "compare_all", simulated, share=0.4),
         "suite": lambda: runner.suite(options.tests or others, folder / "suite.log", share=1),
     }
 

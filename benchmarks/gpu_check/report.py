@@ -21,7 +21,7 @@ def problems(results):
         found += [f"{name}'s {key} differs from ncu's" for key in rows if not rows[key]["agrees"]]
     fused = stages["fusion"].get("functions", {})
     found += [f"fused {name} differs from NumPy" for name, f in fused.items() if not f["agrees"]]
-    for stage in ("arrays", "nn", "sparse"):
+    for stage in ("arrays", "nn", "sparse", "hopper"):
         rows = stages[stage].get("functions", {})
         found += [f"{name} gives a wrong result" for name, f in rows.items() if not f["agrees"]]
     found += [f"the {name} benchmark failed" for name in own_timings.get("failures", ())]
@@ -158,6 +158,16 @@ def _sparse(stage):
     return _table(["Problem and size", "ms", "CuPy's or cuML's ms"], _beside("peer", stage))
 
 
+def _hopper(stage):
+    if "skipped" in stage:
+        return [f"Skipped: {stage['skipped']}."]
+    rows = [
+        [name, each["device"], "agrees" if each["agrees"] else "DIFFERS"]
+        for name, each in stage.get("functions", {}).items()
+    ]
+    return _table(["Product", "Ran on", "Against NumPy"], rows)
+
+
 def _timings(timings):
     columns = {name: result.get("figures", {}) for name, result in timings.items()}
     measures = dict.fromkeys(measure for figures in columns.values() for measure in figures)
@@ -192,5 +202,6 @@ SECTIONS = {
     "arrays": ("Sorts, scans, indexing and random numbers", _arrays),
     "nn": ("Neural network layers", _nn),
     "sparse": ("SPARSE and ML", _sparse),
+    "hopper": ("CuTe and CUTLASS on Hopper", _hopper),
     "suite": ("The other tests", _suite),
 }

@@ -44,7 +44,7 @@ def gpu_check(folder, *arguments, env=None):
 
 def test_a_rehearsal_does_the_short_stages_and_says_that_it_was_simulated(tmp_path):
     one_test = "tests/cuda/test_memory.py::test_new_memory_is_zero_on_the_device"
-    skipped = ("driver", "programs", "instructions", "nn", "sparse")
+    skipped = ("driver", "programs", "instructions", "nn", "sparse", "hopper")
     result, results = gpu_check(tmp_path, *(f"--skip={stage}" for stage in skipped), one_test)
     assert result.returncode == 0, result.stdout
     headings = [line for line in result.stdout.splitlines() if line.startswith("#")]
