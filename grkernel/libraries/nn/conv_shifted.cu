@@ -20,10 +20,10 @@ __global__ void pair_channels(const __nv_bfloat16* in, float* out, float* has_ti
 // The CPU device makes one instruction of exactly these; see `fuse_dot_products.py`.
 __device__ void add_pair(float& sum, float a, float b)
 {
-    asm("{ .reg .b32 a_high, b_high, a_low, b_low;"
-        "  and.b32 a_high, %1, 0xffff0000; and.b32 b_high, %2, 0xffff0000;"
+    asm("{ .reg .b32 grkernel_dot, b_high, a_low, b_low;"
+        "  and.b32 grkernel_dot, %1, 0xffff0000; and.b32 b_high, %2, 0xffff0000;"
         "  shl.b32 a_low, %1, 16; shl.b32 b_low, %2, 16;"
-        "  fma.rn.ftz.f32 %0, a_high, b_high, %0; fma.rn.ftz.f32 %0, a_low, b_low, %0; }"
+        "  fma.rn.ftz.f32 %0, grkernel_dot, b_high, %0; fma.rn.ftz.f32 %0, a_low, b_low, %0; }"
         : "+f"(sum) : "r"(__float_as_uint(a)), "r"(__float_as_uint(b)));
 }
 

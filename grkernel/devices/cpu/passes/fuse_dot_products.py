@@ -1,7 +1,8 @@
 """Two multiply-adds on the halves of `bf16x2` words become one `dot`, which is `vdpbf16ps`.
 
-PTX has no such instruction, so this looks for its exact meaning, spelt as in `_SPELLING`. The
-unpacking stays, and LLVM drops it if nothing else needs it.
+PTX has no such instruction, so this looks for `_SPELLING`. The unpacking stays, and LLVM drops it
+if nothing else needs it. The two differ for a sum just under the least normal float, which only
+`dot` flushes, so a kernel must ask for it: by naming its register for `a_high` as `_REQUEST`.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from grkernel.ptx.operands import Immediate, Operand
 from grkernel.ptx.syntax import Instruction, Statement, make
 
+_REQUEST = "grkernel_dot"
 # The mnemonic, the output and the inputs. Different names are different operands.
 _SPELLING = (
     ("and.b32", "a_high", "a", 0xFFFF0000),
@@ -41,4 +43,4 @@ def _match(code: list[Statement]) -> dict[object, Operand] | None:
         if len(operands) != len(names) or operands != [*map(named.setdefault, names, operands)]:
             return None
     is_whole = len(code) == len(_SPELLING) and len(set(named.values())) == len(named)
-    return named if is_whole else None
+    return named if is_whole and str(named["a_high"]) == _REQUEST else None
