@@ -207,6 +207,20 @@ def test_signatures_and_arguments(module):
             module.fill(1, 2)(array, value)
 
 
+def test_a_pointer_to_their_storage_takes_them(dtype):
+    kernel = cu.buildkernel("""#include <cuda_fp8.h>
+    __global__ void negate(__nv_fp8_storage_t* a) { a[threadIdx.x] ^= 0x80; }""")
+    for a in (cu.array([1.5, -3], dtype), np.array([1.5, -3], dtype)):
+        kernel(1, 2)(a)
+        assert a.tolist() == [-1.5, 3]
+
+
+@pytest.mark.gpu_only
+def test_the_array_interface_names_a_type_that_numpy_can_read(dtype):
+    interface = cu.zeros(4, dtype).__cuda_array_interface__
+    assert np.dtype(interface["typestr"]) == np.dtype(interface["descr"])[0] == "V1"
+
+
 def test_fields_and_variables(module):
     tiles, out = np.zeros(1, module.dtype("Tile")), np.zeros(1, np.float32)
     tiles["values"], tiles["scale"] = [1, 2.5], 2

@@ -102,6 +102,8 @@ def array_interface(region: Region) -> dict[str, Any]:
     if not isinstance(storage.device, GpuDevice):
         raise AttributeError(f"an array on {storage.device.name} has no __cuda_array_interface__")
     dtype, layout = _plain(region) if element.vector else (element.dtype, layout)
+    if dtype.str == "<f1":  # Nothing can read e5m2's code. Others of ml_dtypes are plain bytes.
+        dtype = np.dtype("V1")
     memory = _share(region, LEGACY_STREAM)
     return {
         "version": 3,

@@ -15,6 +15,7 @@ from grkernel.data.elements import (
     element_or_none,
     fields_of,
     holds_only_bits,
+    is_float8_dtype,
     scalar_dtype,
 )
 from grkernel.data.layout import Layout, Shape
@@ -206,6 +207,8 @@ def _fits(dtype: DType, pointee: Type) -> bool:
     if is_float8(pointee) and holds_only_bits(dtype):  # as CUDA's `__nv_fp8_storage_t` does
         return pointee.size % dtype.itemsize == 0
     wanted = _component(pointee)
+    if wanted == "uint8" and is_float8_dtype(dtype):  # which is that type
+        return True
     if dtype.names is not None:
         # Records of one type with no gaps, as vectors are, are a run of that type.
         fields = [field for _, field, _ in fields_of(dtype)]
