@@ -49,6 +49,7 @@ __global__ void by_pointer(Map* from, Map* to, float amount) {
     ptx::fence_proxy_tensormap_generic(ptx::sem_acquire, ptx::scope_sys, to, ptx::n32_t<128>{});
     add(from, to, amount);
 }
+__global__ void in_words(const int* words) { add((Map*)words, (Map*)words + 1, 1); }
 __global__ void in_struct(const __grid_constant__ Both both) {
     add(&both.from, &both.to, both.amount);
 }
@@ -166,6 +167,17 @@ def test_a_graph_replays_and_rebinds(add):
     graph()
     graph()
     assert (b[6, 7], other[6, 7], c[6, 7]) == (X[6, 7] + 1, 2 * X[6, 7] + 1, 2 * X[6, 7] + 11)
+
+
+def test_a_graph_orders_a_kernel_whose_maps_lie_in_plain_words(m):
+    a, b = cu.array(X), cu.zeros(X.shape, "float")
+    words = cu.array(np.frombuffer(b"".join(cu.TensorMap(x, BOX).tobytes() for x in (a, b)), "i4"))
+    with cu.capture() as graph:
+        a += 1
+        m.in_words(GRID, 32)(words)
+        b += 1
+    graph()
+    np.testing.assert_array_equal(b.numpy(), X + 3)
 
 
 def test_a_graph_takes_another_map_by_name(m):

@@ -87,8 +87,11 @@ class LaunchOperation(Operation):
         return Work(LaunchOperation(self.configured, new), checker.accesses_of(new, kept))
 
     def may_alias_any(self) -> bool:
-        pointers = self._checker.pointers.values()
-        has_table = bool(escaped_storages) and any(map(may_point_to_addresses, pointers))
+        pointers, ptx = self._checker.pointers.values(), self.configured.kernel.entry.image.ptx
+        has_table = bool(escaped_storages) and (
+            any(map(may_point_to_addresses, pointers))
+            or (not self._checker.maps and ".bulk.tensor." in ptx)  # Its maps lie in some array.
+        )
         return has_table or self._checker.may_alias_any(self._values)
 
     def replay(self, accesses: Sequence[Access], stream: DeviceStream | None) -> None:
