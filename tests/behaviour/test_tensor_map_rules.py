@@ -49,7 +49,7 @@ def floats(*shape):
         (lambda: floats(8, 8), (8, 6), {}, r"box\[1\] must span a multiple of 16 bytes.* 24 bytes"),
         (lambda: floats(8, 8), (8, 12), {"swizzle": 32}, "at most the swizzle's 32 bytes.* 48"),
         (lambda: floats(8, 6), (8, 4), {}, "stride of axis 0 must be a multiple of 16.*got 24"),
-        (lambda: floats(8, 8)[::-1], (8, 4), {}, "stride of axis 0 .*got -32"),
+        (lambda: floats(8, 8)[::-1], (8, 4), {}, "stride of axis 0 .*got -32; describe a copy"),
         (lambda: floats(8, 8)[:, ::2], (8, 4), {}, "last axis must be contiguous.*a copy"),
         (lambda: floats(8, 8).T, (8, 4), {}, "last axis must be contiguous.*array.T"),
         (lambda: floats(8, 8)[:, 1:], (8, 4), {}, "aligned to 16 bytes, and it is 4 bytes past"),
@@ -113,6 +113,8 @@ def test_it_is_refused_where_no_map_can_be_meant(m):
         m.by_value(1, 16)(1, a, out)
     with pytest.raises(cu.ArgumentError, match=r"argument 3 .*pass its \.array"):
         m.by_value(1, 16)(1, tiles, tiles)
+    with pytest.raises(cu.ArgumentError, match=r"argument 2 .*a list .*tobytes"):
+        m.by_pointer(1, 16)(1, [tiles, tiles], out)
     a.free()
     with pytest.raises(cu.ArgumentError, match=r"argument 2 .*has been freed"):
         m.by_pointer(1, 16)(1, tiles, out)

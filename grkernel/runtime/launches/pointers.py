@@ -68,6 +68,8 @@ def checked_operand(
         is_data |= type(value).__module__ == "array"
         fix = "; wrap it with grkernel.array(data, dtype)" if is_data else ""
         fix = "; pass its .array" if isinstance(value, TensorMap) else fix
+        if isinstance(value, (list, tuple)) and value and isinstance(value[0], TensorMap):
+            fix = "; pass an array of uint8 that holds each map's tobytes()"
         raise Misfit(f"expected an array or None, got {describe(value)}{fix}")
     refuse_masked(array)
     what = "a NumPy array" if array is value else describe(value)

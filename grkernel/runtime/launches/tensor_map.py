@@ -247,9 +247,11 @@ def _fills_nan(fill: object) -> bool:
 
 def _check(format: TensorMapFormat) -> None:
     for problem in format.problems(partial(_name, len(format.sizes))):
-        is_stride = problem.startswith("the stride")
-        fix = "; allocate longer rows, and describe a view such as a[:, :n]" if is_stride else ""
-        raise Misfit(problem + fix)
+        if not problem.startswith("the stride"):
+            raise Misfit(problem)
+        if min(format.strides) < 0:
+            raise Misfit(f"{problem}; describe a copy of a reversed view")
+        raise Misfit(f"{problem}; allocate longer rows, and describe a view such as a[:, :n]")
     if not format.interleave and format.element_strides[0] != 1:  # A driver would ignore it.
         step, name = format.element_strides[0], _name(len(format.sizes), "element_strides", 0)
         raise Misfit(f"{name} must be 1, since the last axis is copied whole, got {step}")
