@@ -61,7 +61,7 @@ if _typing.TYPE_CHECKING:
     from grkernel.programs.library import buildlibrary
     from grkernel.runtime.graphs.graph import Graph, capture
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # `eval`, `map` and `random` are left out, or a star import would hide Python's own.
 __all__ = [

@@ -4,7 +4,7 @@
 
   <groupId>grkernel</groupId>
   <artifactId>grkernel</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Build or bind CUDA kernels and launch them from Java, on a GPU or on the CPU</description>
 
   <properties>
