@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from grkernel.devices.cpu.instructions.half import OUT_OF_BOUNDS_NAN
 from grkernel.devices.cpu.tensor_maps import MAGIC, Descriptor
 from grkernel.ptx.operands import TYPE_BITS, Immediate
 from grkernel.ptx.parse_body import assemble
@@ -26,7 +27,7 @@ _REDUCIBLE = {
     **dict.fromkeys(("inc", "dec"), "u32"),
     **dict.fromkeys(("and", "or", "xor"), "u32 s32 u64 s64"),
 }
-_NAN_FILL = 0x7FF77FF77FF77FF7  # what GPUs are seen to write, whatever the type
+_NAN_FILL = OUT_OF_BOUNDS_NAN * 0x1000100010001  # whatever the type
 _ASYNC = "bulk.async_proxy"
 
 _SETUP = f"""
