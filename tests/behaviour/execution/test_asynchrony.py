@@ -33,6 +33,23 @@ def test_producer_and_consumer_warps_meet_at_named_barriers():
     np.testing.assert_array_equal(out, 45 * np.arange(63, -1, -1))
 
 
+def test_all_warps_meet_at_a_named_barrier_from_different_instructions():
+    kernel = cu.buildkernel("""
+    __global__ void f(int* out) {
+      __shared__ int slot[32];
+      if (threadIdx.x < 32) {
+        slot[threadIdx.x] = 2 * threadIdx.x;
+        asm volatile("bar.sync 15, 64; // the producer" ::: "memory");
+      } else {
+        asm volatile("bar.sync 15, 64; // the consumer" ::: "memory");
+        out[threadIdx.x - 32] = slot[63 - threadIdx.x];
+      }
+    }""")
+    out = np.zeros(32, np.int32)
+    kernel(1, 64)(out)
+    np.testing.assert_array_equal(out, 2 * np.arange(31, -1, -1))
+
+
 def test_each_half_of_a_block_counts_votes_at_its_own_barrier():
     kernel = cu.buildkernel("""
     __global__ void f(int* out) {

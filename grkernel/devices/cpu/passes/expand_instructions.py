@@ -158,7 +158,9 @@ class _Expander:
             yield from assemble(text, where, number=number, count=count, vote=vote, total=total)
         else:
             yield from [make("tally.add", (), (vote,), where)] * reduces
-            aligned = barrier.opcode == "bar" or "aligned" in words
+            # Specialised warps name a barrier and a count, to meet from different instructions.
+            has_count = len(barrier.inputs) - reduces > 1
+            aligned = (barrier.opcode == "bar" or "aligned" in words) and not has_count
             yield make("yield.barrier" + ".aligned" * aligned, (), (), where)
             yield from [make("tally.read", (total,), (), where)] * reduces
         if not reduces:
