@@ -24,21 +24,15 @@ class Product(NamedTuple):
     def path(self):
         return HERE / self.file
 
-    @property
-    def defines(self):
-        return {"CONFIG": self.config, "NDEBUG": 1}
-
     def build(self):
-        options = ["-arch=sm_90a", "--expt-relaxed-constexpr", "-w"]
-        folders = [cutlass.find_folder(())]
-        return cu.buildlibrary(
-            self.path, options=options, defines=self.defines, include_dirs=folders
-        )
+        return build_library(self.path, self.config)
 
     def build_kernel(self):
         """With NVRTC, which leaves the host's code out."""
         options = ["-arch=sm_90a", "-w"]
-        return cu.buildmodule(self.path, options=options, defines=self.defines, compiler="nvrtc")
+        return cu.buildmodule(
+            self.path, options=options, defines=_defines(self.config), compiler="nvrtc"
+        )
 
     def results(self, library, sizes=SIZES):
         """Its own and NumPy's. The inputs are small integers, so every sum is exact."""
@@ -50,6 +44,17 @@ class Product(NamedTuple):
         if status := library.multiply(*inputs, d, m, n, k, ALPHA, BETA):
             raise RuntimeError(f"the product failed with status {status}")
         return d.numpy().view(self.output), ALPHA * (a @ b.T) + BETA * c
+
+
+def build_library(path, config="None"):
+    options = ["-arch=sm_90a", "--expt-relaxed-constexpr", "-w"]
+    headers = Path(cutlass.find_folder(()))
+    folders = [headers, headers.with_name("tools") / "util/include"]
+    return cu.buildlibrary(path, options=options, defines=_defines(config), include_dirs=folders)
+
+
+def _defines(config):
+    return {"CONFIG": config, "NDEBUG": 1}
 
 
 def _on_device(values, dtype):
