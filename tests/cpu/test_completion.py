@@ -76,6 +76,29 @@ __global__ void stage(const int* in, int* out, char bug) {
     }
   }
 }
+__global__ void overtake(const int* in) {
+  __shared__ alignas(16) int tile[4];
+  __shared__ Barrier full;
+  SET_UP(&full, 1);
+  for (int step = 0; step < 2; step++) {
+    if (threadIdx.x == 32) { EXPECT(&full, 16); LOAD(tile, in, 16, &full); }
+    WAIT(&full, step);  // o
+  }
+}
+__global__ void rally(int* out) {
+  __shared__ Barrier turn;
+  __shared__ volatile int stop;
+  stop = 0;
+  SET_UP(&turn, 64);
+  for (long end = clock64() + 100000000;;) {
+    if (threadIdx.x == 0 && clock64() > end) stop = 1;
+    ARRIVE(&turn); WAIT(&turn, 0);
+    int stops = stop;
+    ARRIVE(&turn); WAIT(&turn, 1);
+    if (stops) break;
+  }
+  *out = 1;
+}
 __global__ void __cluster_dims__(2) hand_over(int* out, char bug) {
   __shared__ alignas(16) int tile[32];
   CLUSTER_SYNC();
@@ -123,6 +146,16 @@ def test_a_copy_must_follow_the_reads_of_its_stage(bug):
     arguments = cu.zeros(64, "int"), cu.zeros(64, "int"), ord(bug)
     message = "memory that is in use.*warp 0 reads index 0 of .* 'tile' at line 62"
     assert_found("stage", bug, message, lambda kernel: kernel(1, 64)(*arguments))
+
+
+def test_a_phase_that_a_waiter_misses():
+    message = "deadlock.*used again before this warp saw that"
+    assert_found("overtake", "o", message, lambda kernel: kernel(1, 64)(cu.zeros(4, "int")))
+
+
+def test_warps_that_take_turns_until_a_time_are_not_deadlocked():
+    module_of(SOURCE).rally(1, 64)(out := cu.zeros(1, "int"))
+    assert out[0] == 1
 
 
 def test_a_store_to_another_block_needs_a_proxy_fence():

@@ -107,8 +107,8 @@ class Header(ctypes.Structure):
         *words("sanitizer origins completion observer"),
         ("waiter", Waiter),  # the last to spin
         ("starved", Waiter),  # the last that `setmaxnreg` held up
-        *words("polls_outside"),  # set when a kernel that waits reads global memory, or a clock
-        *words("has_time_limit"),  # set when it is the clock
+        *words("polls_outside"),  # set when a kernel that waits reads global memory
+        *words("has_time_limit"),  # set when it goes round a loop that a clock may end
         *words("updates"),  # of global memory, by atomics, and by stores if the kernel polls
         *words("counters counter_bytes"),  # what changes even in a thread block that only waits
         *words(

@@ -141,9 +141,11 @@ class _Emitter:
         context.note_waiter(
             "waiter", context.add_site(block.location), self.dispatch.lanes_at(block)
         )
-        for name in ("polls_outside", "has_time_limit"):
-            if getattr(block, name):
-                self.builder.store(context.spaces.field(name), self.builder.constant(U64, 1))
+        if block.polls_outside:
+            self.set_flag("polls_outside")
+
+    def set_flag(self, field: str) -> None:
+        self.builder.store(self.context.spaces.field(field), self.builder.constant(U64, 1))
 
     def emit_body(self, block: BasicBlock, mask: Value | None) -> None:
         context, registers = self.context, self.context.registers
@@ -168,7 +170,9 @@ class _Emitter:
         if self.waits and any(map(self.stores_globally, block.instructions)):
             context.count_progress(1)
         if self.waits and any(op.traits.loads and self.is_global(op) for op in block.instructions):
-            self.builder.store(context.spaces.field("polls_outside"), self.builder.constant(U64, 1))
+            self.set_flag("polls_outside")
+        if self.waits and block.has_time_limit:
+            self.set_flag("has_time_limit")
         condition = self.read_condition(block)
         for variable, value in copies.items():
             self.assign(block, variable, value)

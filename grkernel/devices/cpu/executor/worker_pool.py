@@ -107,7 +107,7 @@ class WorkerPool:
         stall = self._stalls.setdefault(header.block, Stall())
         polls_outside, header.polls_outside = header.polls_outside, 0
         stall.has_time_limit, header.has_time_limit = bool(header.has_time_limit), 0
-        wants_another = stall.wants_another_block(state, polls_outside)
+        wants_another = stall.wants_another_block(state, polls_outside or stall.has_time_limit)
         if stall.is_hopeless:
             for monitor in () if header.starved.is_set else self.monitors:
                 monitor.on_deadlock(header)

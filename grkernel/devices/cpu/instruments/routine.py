@@ -10,7 +10,7 @@ from grkernel.devices.cpu.codegen.builder import POINTER, U64, IrBuilder, Value
 from grkernel.devices.cpu.codegen.context import EmitContext
 from grkernel.devices.cpu.workspace import Header, Request
 
-_Word = TypeVar("_Word", int, Value)
+Word = TypeVar("Word", int, Value)
 
 
 class BitField(NamedTuple):
@@ -21,7 +21,7 @@ class BitField(NamedTuple):
     def largest(self) -> int:
         return (1 << self.bits) - 1
 
-    def of(self, word: _Word) -> _Word:
+    def of(self, word: Word) -> Word:
         return word >> self.shift & self.largest
 
 

@@ -25,8 +25,8 @@ class BasicBlock:
         self.yield_kind = yield_kind
         self.location = location
         self.aligned = False  # on a barrier: every thread that waits must do so at this one
-        self.has_time_limit = False  # on a spin: a clock may end it
-        self.polls_outside = False  # the same, or global memory may, even if it is seldom read
+        self.has_time_limit = False  # on a latch: a clock may end its loop
+        self.polls_outside = False  # on a spin: its loop reads global memory, however seldom
         self.instructions: list[Instruction] = []
         self.condition: Register | None = None
         self.successors: list[BasicBlock | None] = []  # if true, if false; None ends the thread

@@ -22,17 +22,18 @@ _STACK = Special("stack")  # stands for all local memory, through which -G code 
 def place_yield_points(blocks: list[BasicBlock], loops: list[Loop]) -> list[BasicBlock]:
     flow = _DataFlow(blocks)
     grid_sized = flow.derived_from(_GRID_SIZES)
+    timed = flow.derived_from(map(Special, CLOCKS)).difference(map(Special, CLOCKS))
     yield_points: dict[BasicBlock, BasicBlock] = {}
     for loop in loops:
         for yield_point in loop.blocks:
             # Lanes that resume in a wait must be at its test when latecomers get there.
             if yield_point.yield_kind == "spin" and yield_point.successors == [loop.latch]:
                 yield_point.successors = [loop.header]
+        loop.latch.has_time_limit = bool(timed) and _has_time_limit(loop, timed)
         if poll := _deciding_poll(loop, flow):
             spin = BasicBlock("spin", poll.location)
-            spin.has_time_limit = _has_time_limit(loop, flow)
             reads = (op.space for op in instructions_in(loop.blocks) if op.traits.loads)
-            spin.polls_outside = spin.has_time_limit or "global" in reads
+            spin.polls_outside = "global" in reads
             yield_points[loop.latch] = _add_yield_point(loop, spin, "loop.stalled")
         elif loop.depth == 0 and (steps := _grid_steps(loop, grid_sized)):
             loop.latch.grid_steps = steps
@@ -71,9 +72,8 @@ def _deciding_poll(loop: Loop, flow: _DataFlow) -> Instruction | None:
     return next(filter(polls, body)) if decides else None
 
 
-def _has_time_limit(loop: Loop, flow: _DataFlow) -> bool:
+def _has_time_limit(loop: Loop, timed: set[Operand]) -> bool:
     """Whether the clock may end the wait. A back-off reads it only to choose a sleep."""
-    timed = flow.derived_from(map(Special, CLOCKS))
     branches = any(block.condition in timed for block in loop.blocks)
     for op in instructions_in(loop.blocks):
         is_timed = not timed.isdisjoint(op.inputs) or (branches and not op.traits.is_atomic)

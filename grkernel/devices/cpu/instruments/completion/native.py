@@ -10,7 +10,6 @@ from grkernel.devices.cpu import mbarrier
 from grkernel.devices.cpu.codegen.builder import BOOL, POINTER, U32, U64, Cell, Value, select
 from grkernel.devices.cpu.groups import WARP_SIZE
 from grkernel.devices.cpu.instruments.completion.state import (
-    BARRIER_BYTES,
     BARRIERS,
     GRANULE_BYTES,
     KIND,
@@ -25,6 +24,7 @@ from grkernel.devices.cpu.instruments.completion.state import (
     Finding,
     Kind,
     Sequence,
+    sequence_of,
 )
 from grkernel.devices.cpu.instruments.completion.state import CompletionRoutine as Routine
 from grkernel.devices.cpu.workspace import RANK_BYTES, Request
@@ -217,8 +217,7 @@ def _each_barrier(r: Routine, mask: Value) -> Iterator[tuple[_Sequence, Value, V
     with r.builder.each_lane(mask) as lane:
         offset = r.address_of(lane.to(U64)) - r["shared"]
         with r.builder.when(_is_inside(r, offset)):
-            number = offset / RANK_BYTES * SEQUENCES + offset % RANK_BYTES / BARRIER_BYTES
-            yield _Sequence(r, number), offset, r.number(1) << lane.to(U64)
+            yield _Sequence(r, sequence_of(offset)), offset, r.number(1) << lane.to(U64)
 
 
 def _require_init(r: Routine, barrier: _Sequence, offset: Value, site: Value, lane: Value) -> None:
@@ -258,6 +257,8 @@ def _failed(r: Routine, mask: Value, site: Value) -> None:
     with _each_barrier(r, mask & -mask) as (barrier, offset, lane):
         _require_init(r, barrier, offset, site, lane)
         place = lane.count_zeros("t") << 48 | site << 32 | offset + 1
+        with r.builder.when(r.builder.load(_own(r, "waiting"), U32).ne(place.to(U32))):
+            r.builder.store(_own(r, "waiting_since"), barrier["steps"])
         r.builder.store(_own(r, "waiting"), place)
 
 

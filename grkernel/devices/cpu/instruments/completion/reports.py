@@ -24,6 +24,7 @@ from grkernel.devices.cpu.instruments.completion.state import (
     Finding,
     Kind,
     Sequence,
+    sequence_of,
 )
 from grkernel.devices.cpu.workspace import RANK_BYTES, Header, Request, Use
 from grkernel.errors import KernelFault
@@ -40,11 +41,20 @@ _STILL_READ = (
     "warp {warp} reads {what} at {place}, and nothing orders that with this copy; a reader must "
     "wait for the copy's phase first, and release the memory only after its last read"
 )
+_OVERTAKEN = (
+    "completed its phase, and was used again before this warp saw that; synchronise with all "
+    "its waiters before the next phase or mbarrier.init"
+)
 _ABSENT = {
     Finding.NOT_STARTED: "may not have started; synchronise the cluster first",
     Finding.EXITED: "has exited; synchronise the cluster before any block ends",
     Finding.MAY_EXIT: "may have exited; synchronise the cluster before any block ends",
 }
+
+
+def _steps_of(state: CompletionState, mbarrier_address: int) -> int:
+    number = sequence_of(mbarrier_address - state.shared)
+    return int(Sequence.from_address(state.sequences + number * ctypes.sizeof(Sequence)).steps)
 
 
 class CompletionMonitor(Monitor):
@@ -126,4 +136,6 @@ class CompletionMonitor(Monitor):
                 detail = f"the mbarrier at {what}, in a phase of parity {phase}, {lacks}"
                 who = block.number, warp * WARP_SIZE + (wait >> 48)
                 urgency = 0 if owed and not pending else 1 if owed else 2
+                if _steps_of(state, address) != block.waiting_since[warp]:
+                    urgency, detail = -1, f"the mbarrier at {what} {_OVERTAKEN}"
                 yield urgency, fault_at(self.job, site, *who, problem, detail, kind="deadlock")

@@ -16,7 +16,7 @@ from enum import IntEnum
 
 from grkernel.devices.cpu.architectures import MAX_THREADS
 from grkernel.devices.cpu.groups import WARP_SIZE
-from grkernel.devices.cpu.instruments.routine import BitField, Routine
+from grkernel.devices.cpu.instruments.routine import BitField, Routine, Word
 from grkernel.devices.cpu.workspace import MAX_RANKS, RANK_BYTES, words
 
 GRANULE_BYTES = 16
@@ -30,6 +30,12 @@ SEQUENCES = BARRIERS + MAX_THREADS
 STEP, SEQUENCE, KIND, SITE = BitField(0, 26), BitField(26, 20), BitField(46, 2), BitField(48, 16)
 # A read has a site too. Its warp is numbered in the cluster.
 WARP, TIME = BitField(39, 9), BitField(0, 39)
+
+
+def sequence_of(offset: Word) -> Word:
+    """For the mbarrier at this place in the cluster's shared memory."""
+    rank = offset >> RANK_BYTES.bit_length() - 1
+    return rank * SEQUENCES + (offset % RANK_BYTES >> BARRIER_BYTES.bit_length() - 1)
 
 
 class Kind(IntEnum):
@@ -66,6 +72,7 @@ class BlockState(ctypes.Structure):
         *words("visit_time visit_site visit_block visit_thread"),  # the last access by another
         ("acquired", ctypes.c_uint64 * WARPS),
         ("waiting", ctypes.c_uint64 * WARPS),  # site << 32 | mbarrier + 1
+        ("waiting_since", ctypes.c_uint64 * WARPS),  # that mbarrier's steps at the first test
     )
 
 
