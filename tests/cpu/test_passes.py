@@ -52,6 +52,12 @@ def text(lines):
     return textwrap.dedent(lines).strip()
 
 
+def test_a_temporary_keeps_its_alignment_when_a_depot_is_split(after):
+    body = """.local .align 8 .b8 __local_depot0[16]; .reg .b64 %SPL; mov.u64 %SPL, __local_depot0;
+        add.u64 u, %SPL, 4; st.local.u64 [%SPL+8], u;"""
+    assert "st.local.u64 [__local_depot0'3], u" in after("inline_calls", body)
+
+
 def test_the_printer_shows_guards_offsets_vectors_and_floats(after):
     body = "@!p ld.shared.v2.u32 {a, b}, [s+8]; mov.f32 c, 0f3F800000; st.u32 [u+-4], -1;"
     assert after("inline_calls", body) == text("""

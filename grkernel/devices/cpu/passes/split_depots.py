@@ -8,9 +8,10 @@ With `-G`, the debug information also places the variables whose address is neve
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections import defaultdict
 from itertools import pairwise
+from operator import itemgetter
 
 from grkernel.ptx.operands import Immediate, Operand, Register, Variable
 from grkernel.ptx.sections import assemble_section
@@ -50,6 +51,11 @@ def split_depots(code: list[Statement], described: dict[str, set[int]]) -> list[
         return code
     taken = (at for op, at in zip(uses, offsets, strict=True) if op.opcode == "add")
     starts = sorted({0, *taken, *(at for at in described.get(depot.name, ()) if at < depot.size)})
+    for op, at in sorted(zip(uses, offsets, strict=True), key=itemgetter(1)):
+        # A temporary that is more aligned than the variable before it is no part of that.
+        size = op.element_bytes * op.vector_length if op.traits.is_access and op.types else 1
+        if starts[bisect_right(starts, at) - 1] % size and not at % size:
+            insort(starts, at)
     parts = [
         Variable(depot.name, "local", end - start, min(start & -start or 2**32, depot.alignment))
         for start, end in pairwise([*starts, depot.size])
