@@ -276,6 +276,16 @@ class SourceUnit(Unit):
                     f"{wanted} names no instance of {_outline_text(written[0])} ({error}). "
                     f"Give its template arguments, as in {written[0].name}<...>"
                 ) from None
+            if (
+                "<" in wanted
+            ):  # A header or a macro may hide the template, so the compiler says why.
+                missing = lookup.not_found(self.origin, "kernel", wanted, self._names(target))
+                raise SignatureError(f"{missing} ({error})") from None
+            if (
+                "<" in wanted
+            ):  # A header or a macro may hide the template, so the compiler says why.
+                missing = lookup.not_found(self.origin, "kernel", wanted, self._names(target))
+                raise SignatureError(f"{missing} ({error})") from None
         raise lookup.not_found(self.origin, "kernel", wanted, self._names(target))
 
     def _deduced(self, target: str, wanted: str, arguments: Sequence[Type | None]) -> KernelInfo:

@@ -118,6 +118,7 @@ def test_a_signature_chooses_the_overload(declared, expected):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
+        ("aa::absent<1>", 'has no kernel.*has no member "absent"'),
         ("plian", "Did you mean 'plain'.*aa::inner"),
         ("_Z5innerPf", r"inner\(float\*\).*aa::inner"),
         ("counter", "no kernel 'counter'"),
