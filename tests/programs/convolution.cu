@@ -1,5 +1,6 @@
 // CUTLASS's convolution for Hopper, which loads and stores through im2col maps. All is NHWC.
 #include <cute/tensor.hpp>
+#include <cutlass/kernel_hardware_info.hpp>  // The headers below use these two without saying so.
 
 #include <cutlass/conv/collective/collective_builder.hpp>
 #include <cutlass/conv/convnd_problem_shape.hpp>
