@@ -51,9 +51,9 @@ def split_depots(code: list[Statement], described: dict[str, set[int]]) -> list[
         return code
     taken = (at for op, at in zip(uses, offsets, strict=True) if op.opcode == "add")
     starts = sorted({0, *taken, *(at for at in described.get(depot.name, ()) if at < depot.size)})
-    for op, at in sorted(zip(uses, offsets, strict=True), key=itemgetter(1)):
+    for use, at in sorted(zip(uses, offsets, strict=True), key=itemgetter(1)):
         # A temporary that is more aligned than the variable before it is no part of that.
-        size = op.element_bytes * op.vector_length if op.traits.is_access and op.types else 1
+        size = use.element_bytes * use.vector_length if use.traits.is_access and use.types else 1
         if starts[bisect_right(starts, at) - 1] % size and not at % size:
             insort(starts, at)
     parts = [
