@@ -25,6 +25,20 @@ if TYPE_CHECKING:
 
 _LIBRARY_PATH = re.compile(r"/include/|^/<")
 _LONGEST_NAME = 100
+_LINE_DIRECTIVE = re.compile(r"\s*#\s*(?:line\s+)?([1-9]\d{0,5})\s*(\"|//|$)")
+
+
+def _as_numbered(lines: list[str]) -> list[str]:
+    """Put each line where `#line` says it is. Those of another file are left out."""
+    placed, number, is_own = {}, 1, True
+    for line in lines:
+        if directive := _LINE_DIRECTIVE.match(line):
+            number, is_own = int(directive[1]), is_own and directive[2] != '"'
+            continue
+        if is_own:
+            placed[number] = line
+        number += 1
+    return [placed.get(number, "") for number in range(1, max(placed, default=0) + 1)]
 
 
 class Program:
@@ -97,7 +111,7 @@ class Program:
     def source_lines(self, file: int) -> list[str]:
         """Of a file that the PTX names by number; none if its text is not at hand."""
         text = self.sources.get(self.module.files.get(file, "")) if file else self.ptx
-        return text.split("\n") if text else []
+        return _as_numbered(text.split("\n")) if text else []
 
     def file_name(self, file: int) -> str:
         return self.module.files.get(file, "the PTX") if file else "the PTX"
