@@ -46,6 +46,19 @@ __global__ void __cluster_dims__(2) peek(int* out, char bug) {
   if (RANK == (bug == 'x')) *out = *REMOTE(&own, bug == 'r' ? 2 : 1 - RANK);  // x m r
   if (bug != 'x' && bug != 'm') CLUSTER_SYNC();
 }
+__global__ void __cluster_dims__(2) swap(int* out, char bug) {
+  __shared__ alignas(16) volatile int slots[2];
+  __shared__ Barrier full;
+  INIT(&full, 1);
+  EXPECT(&full, 4);
+  CLUSTER_SYNC();
+  PTX("st.async" SIGNAL ".u32 [%0], 5, [%1];",
+      "l"(REMOTE((int*)slots + RANK, 1 - RANK)), "l"(REMOTE(&full, 1 - RANK)));
+  slots[RANK] = 1;
+  if (bug != 'n') WAIT(&full, 0);
+  out[RANK] = slots[0] + slots[1];  // n
+  CLUSTER_SYNC();
+}
 __global__ void box(Map map, int x, int y, int offset, char bug) {
   __shared__ alignas(128) int tile[64];
   __shared__ Barrier full;
@@ -122,7 +135,8 @@ def assert_found(kernel, bug, message, launch):
     marked = (at for at in range(start, len(lines)) if bug in lines[at].partition("//")[2].split())
     with pytest.raises(cu.KernelFault, match=message) as caught:
         launch(module_of(SOURCE)[kernel])
-    assert caught.value.line == next(marked) + 1
+    assert caught.value.line == (at := next(marked)) + 1
+    assert lines[at].strip() in str(caught.value)  # whose `#line` the quotation follows
 
 
 def relay(kernel, bug):
@@ -144,7 +158,7 @@ def test_the_kernels_are_right_without_their_mistakes():
 @pytest.mark.parametrize("bug", "enp")
 def test_a_copy_must_follow_the_reads_of_its_stage(bug):
     arguments = cu.zeros(64, "int"), cu.zeros(64, "int"), ord(bug)
-    message = "memory that is in use.*warp 0 reads index 0 of .* 'tile' at line 62"
+    message = "memory that is in use.*warp 0 reads index 0 of .* 'tile' at line 75"
     assert_found("stage", bug, message, lambda kernel: kernel(1, 64)(*arguments))
 
 
@@ -214,6 +228,12 @@ def test_a_mistake_in_a_cluster(bug, message):
 def test_a_mistake_with_a_tensor_map(bug, shape, arguments, message):
     tensor_map = cu.TensorMap(cu.zeros(shape, "int"), (1, 4, 8)[-len(shape) :])
     assert_found("box", bug, message, lambda kernel: kernel(1, 1)(tensor_map, *arguments, 0))
+
+
+def test_an_asynchronous_store_needs_its_wait_and_its_neighbours_do_not():
+    module_of(SOURCE).swap(2, 1)(out := cu.zeros(2, "int"), 0)
+    assert out.tolist() == [6, 6]
+    assert_found("swap", "n", "may still be writing", lambda k: k(2, 1)(out, ord("n")))
 
 
 def test_a_race_between_the_blocks_of_a_cluster():

@@ -39,6 +39,12 @@ _TEST = f"""
     setp.lt.s64 result, state, 0;
     track.test [at], result;
 """
+_SIGNAL = """
+    .reg .b64 to, at;
+    {to_shared} to, target; add.u64 to, to, {offset}; {to_shared} at, barrier;
+    track.sent [at], to, {size};
+    mbarrier.complete_tx.shared::cluster.b64 [at], {size};
+"""
 
 
 def lower_mbarriers(code: list[Statement]) -> list[Statement]:
@@ -58,11 +64,13 @@ def _lower(op: Instruction) -> Lowering:
 
 def _lower_store(op: Instruction) -> list[Statement]:
     op.require(op.types and op.space != "global" and len(op.inputs) == op.vector_length + 2)
-    words = tuple(word for word in op.modifiers if word not in ("async", COMPLETES))
-    space = ".shared::cluster" * (op.space == "shared")
-    size = Immediate(op.element_bytes * op.vector_length)
-    signal = make(f"mbarrier.complete_tx{space}.b64", (), (op.inputs[-1], size), op.location)
-    return [op._replace(modifiers=words, inputs=op.inputs[:-1]), *_lower_mbarrier(signal)]
+    words = ("async_copy", *(word for word in op.modifiers if word not in ("async", COMPLETES)))
+    to_shared = "cvta.to.shared.u64" if op.space == "generic" else "cvt.u64.u32"
+    text = _SIGNAL.format(
+        to_shared=to_shared, offset=op.offset, size=op.element_bytes * op.vector_length
+    )
+    signal = assemble(text, op.location, target=op.inputs[0], barrier=op.inputs[-1])
+    return [op._replace(modifiers=words, inputs=op.inputs[:-1]), *lower_mbarriers(signal)]
 
 
 def _lower_mbarrier(op: Instruction) -> list[Statement]:

@@ -13,12 +13,14 @@ from grkernel.devices.cpu.instruments.completion.native import (
     IS_TAGGED,
     NEEDS_FENCE,
     REDUCES,
+    SIZE_SHIFT,
     WRITES,
 )
 from grkernel.devices.cpu.instruments.completion.state import SITE, CompletionRoutine
 from grkernel.devices.cpu.instruments.interface import Hooks, LanesAt
 from grkernel.devices.cpu.passes.graph import BasicBlock
 from grkernel.devices.cpu.workspace import Request, Use
+from grkernel.ptx.operands import Operand
 from grkernel.ptx.syntax import Instruction
 
 
@@ -58,10 +60,12 @@ class CompletionHooks(Hooks):
     def _how(self, access: MemoryAccess) -> int:
         words, writes = access.op.modifiers, access.use != Use.READ
         how = WRITES * writes | NEEDS_FENCE * self._needs_fence(access.op)
+        is_copy = "bulk" in words or "async_copy" in words
+        how |= access.size << SIZE_SHIFT | REDUCES * (is_copy and access.use == Use.ATOMIC)
         if "bulk" in words:
-            return how | IS_BULK | IS_TAGGED | REDUCES * (access.use == Use.ATOMIC)
+            return how | IS_BULK | IS_TAGGED
         how |= IS_REMEMBERED * (self._has_loads and not writes and "async_proxy" not in words)
-        is_plain_write = writes and "mbarrier" not in words and "async_copy" not in words
+        is_plain_write = writes and "mbarrier" not in words and not is_copy
         return how | IS_TAGGED * (is_plain_write and self._wants_fences)
 
     def access(self, access: MemoryAccess, stored: Callable[[], Value] | None = None) -> None:
@@ -106,11 +110,20 @@ class CompletionHooks(Hooks):
         else:
             self._on_barrier(op, action)
 
-    def _on_barrier(self, op: Instruction, action: str) -> None:
-        context, site = self.context, self._site(op)
-        offsets = context.registers.read(op.inputs[0], "u32")
+    def _give(self, field: str, operand: Operand) -> Value:
+        """Put an address of shared memory in the header, and give it as it was."""
+        context = self.context
+        offsets = context.registers.read(operand, "u32")
         addresses = context.spaces.window("shared") + offsets.to(U64)
-        self.builder.store(context.spaces.field("addresses"), addresses.spread(context.width))
+        self.builder.store(context.spaces.field(field), addresses.spread(context.width))
+        return offsets
+
+    def _on_barrier(self, op: Instruction, action: str) -> None:
+        context, site, offsets = self.context, self._site(op), self._give("addresses", op.inputs[0])
+        if action == "sent":
+            self._give("data", op.inputs[1])
+            self.r.call(action, context.mask, site, context.registers.read(op.inputs[2], "u32"))
+            return
         calls = {action: context.mask}
         if action == "test":
             passed = context.active_where(context.registers.read(op.inputs[1], "pred"))

@@ -16,6 +16,7 @@ from grkernel.devices.cpu.instruments.completion.state import (
     SEQUENCE,
     SEQUENCES,
     SITE,
+    SPARED,
     STEP,
     TIME,
     WARP,
@@ -29,8 +30,9 @@ from grkernel.devices.cpu.instruments.completion.state import (
 from grkernel.devices.cpu.instruments.completion.state import CompletionRoutine as Routine
 from grkernel.devices.cpu.workspace import RANK_BYTES, Request
 
-# What an access does, as bits.
+# What an access does, as bits. Its size is above them.
 WRITES, IS_BULK, NEEDS_FENCE, IS_TAGGED, REDUCES, IS_REMEMBERED = 1, 2, 4, 8, 16, 32
+SIZE_SHIFT = 6
 
 
 class _Sequence:
@@ -82,6 +84,11 @@ def _acquired(r: Routine) -> Value:
 
 def _words(r: Routine, table: str, offsets: Value) -> Value:
     return r[table].to(POINTER).at(offsets / GRANULE_BYTES * 8)
+
+
+def _words_touched(offset: Value, size: Value) -> Value:
+    """Those of its granule, as bits."""
+    return (size.like(1) << (size + 3) / 4) - 1 << offset % GRANULE_BYTES / 4 & SPARED.largest
 
 
 def _new_read(r: Routine, site: Value) -> Value:
@@ -149,6 +156,7 @@ def _judge(r: Routine, tag: Value, offset: Value, how: Value, site: Value, lanes
             _report(r, Finding.UNFENCED, tag, site, lanes)
     r.return_if(kind.eq(Kind.WRITTEN) | kind.eq(Kind.STORING) & (how & WRITES).eq(0))
     r.return_if(kind.eq(Kind.LOADING) & (how & REDUCES).ne(0))
+    r.return_if((_words_touched(offset, how >> SIZE_SHIFT) & ~SPARED.of(tag)).eq(0))
     sequence = _Sequence(r, SEQUENCE.of(tag))
     step = sequence["steps"] - STEP.of(sequence["steps"] - tag)
     is_witness = (sequence["seen_by"] >> r.current("group") & 1).ne(0)
@@ -268,6 +276,16 @@ def _loading(r: Routine, mask: Value, site: Value) -> None:
         r["copy"] = barrier.tag(Kind.LOADING, site)
 
 
+def _sent(r: Routine, mask: Value, site: Value, size: Value) -> None:
+    """After an `st.async`. The header's data has the addresses that the lanes wrote."""
+    with _each_barrier(r, mask) as (barrier, _, lane):
+        offset = r.builder.load(r.header("data").at(lane.count_zeros("t") * 8), U64) - r["shared"]
+        spared = _words_touched(offset, size) ^ SPARED.largest
+        tag = barrier.tag(Kind.LOADING, site) | spared << SPARED.shift
+        with r.builder.when(_is_inside(r, offset)):
+            r.builder.store(_words(r, "tags", offset), tag)
+
+
 @contextmanager
 def _each_thread(r: Routine, mask: Value) -> Iterator[_Sequence]:
     first = r.current("rank") * SEQUENCES + BARRIERS + r.current("group") * WARP_SIZE
@@ -295,6 +313,6 @@ ROUTINES: dict[str, Callable[..., None]] = {
     for routine in (
         *(_start_thread_block, _end_thread_block, _open_barrier, _acquire),
         *(_visit, _fence, _judge, _access_one, _access),
-        *(_init, _inval, _update, _passed, _failed, _loading, _storing, _commit, _wait),
+        *(_init, _inval, _update, _passed, _failed, _loading, _sent, _storing, _commit, _wait),
     )
 }

@@ -30,7 +30,7 @@ from grkernel.devices.cpu.workspace import RANK_BYTES, Header, Request, Use
 from grkernel.errors import KernelFault
 
 _IN_FLIGHT = {
-    Kind.LOADING: "the bulk copy at {place} may still be writing {what}; wait for the phase of its "
+    Kind.LOADING: "the copy at {place} may still be writing {what}; wait for the phase of its "
     "mbarrier, which must expect the bytes of every copy that it counts",
     Kind.STORING: "the bulk copy at {place} may still be reading {what}; the thread that started "
     "it must commit it and wait for its group, and then synchronise with the other warps",

@@ -27,7 +27,8 @@ BARRIERS = RANK_BYTES // BARRIER_BYTES
 SEQUENCES = BARRIERS + MAX_THREADS
 
 # A tag. That of an ordinary store has the count of the block's proxy fences as its step.
-STEP, SEQUENCE, KIND, SITE = BitField(0, 26), BitField(26, 20), BitField(46, 2), BitField(48, 16)
+STEP, SEQUENCE, KIND, SITE = BitField(0, 22), BitField(26, 20), BitField(46, 2), BitField(48, 16)
+SPARED = BitField(22, 4)  # the words that an `st.async` of less than a granule leaves alone
 # A read has a site too. Its warp is numbered in the cluster.
 WARP, TIME = BitField(39, 9), BitField(0, 39)
 
