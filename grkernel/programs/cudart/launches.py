@@ -171,7 +171,9 @@ class KernelLaunch(StreamWork):
         """What the host knows of the pointers that the fault may be about."""
         context = self.shaped.kernel.context
         address = fault.address or 0
-        stray = fault.kind == "out-of-bounds" and not fault.array and address >= NULL_PAGE
+        # The engine blames the nearest array, which a host pointer may lie beside by chance.
+        is_unknown = not fault.array or (address in values and not allocations.find(address))
+        stray = fault.kind == "out-of-bounds" and is_unknown and address >= NULL_PAGE
         suspects = {"the address": address} if stray else {}
         for candidate, value in zip(self.shaped.kernel.candidates, values, strict=True):
             name, found = f"parameter '{candidate.name}'", allocations.find(value)
