@@ -5,6 +5,7 @@ import os
 import pytest
 
 import grkernel as cu
+from grkernel.compiler import nvrtc
 
 
 def architecture():
@@ -41,3 +42,8 @@ def require_hopper():
     """For code that is built with `HOPPER`, which no newer GPU runs."""
     if not can_run(90) or architecture() > 90:
         pytest.skip(f"this needs sm_90a, and this is sm_{architecture()}")
+
+
+def require_nvrtc(oldest, what):
+    if nvrtc.version() < oldest:
+        pytest.skip(f"{what} needs NVRTC {oldest[0]}.{oldest[1]}")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import grkernel as cu
-from tests.architectures import a_hopper
+from tests.architectures import a_hopper, require_nvrtc
 
 SOURCE = """
 #include <cuda.h>
@@ -15,6 +15,7 @@ SOURCE = """
 #include <cuda/ptx>
 #include <cudaTypedefs.h>
 namespace ptx = cuda::ptx;
+#define HAS_MAP_PROXY (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1203)
 
 // Each block adds to one tile of 4 rows and 8 columns.
 __device__ void add(const CUtensorMap* from, const CUtensorMap* to, float amount) {
@@ -45,17 +46,21 @@ __global__ void by_value(__grid_constant__ Map from, __grid_constant__ Map to, f
     add(&from, &to, amount);
 }
 __global__ void by_pointer(Map* from, Map* to, float amount) {
+#if HAS_MAP_PROXY
     ptx::fence_proxy_tensormap_generic(ptx::sem_acquire, ptx::scope_sys, from, ptx::n32_t<128>{});
     ptx::fence_proxy_tensormap_generic(ptx::sem_acquire, ptx::scope_sys, to, ptx::n32_t<128>{});
+#endif
     add(from, to, amount);
 }
 __global__ void in_words(const int* words) { add((Map*)words, (Map*)words + 1, 1); }
 __global__ void in_struct(const __grid_constant__ Both both) {
     add(&both.from, &both.to, both.amount);
 }
+#if HAS_MAP_PROXY
 __global__ void moved(CUtensorMap* map, float* to) {
     ptx::tensormap_replace_global_address(ptx::space_global, map, to);
 }
+#endif
 """
 BOX, GRID = (4, 8), (2, 2)
 X = np.arange(7 * 12, dtype=np.float32).reshape(7, 12)  # The tiles overhang it on two sides.
@@ -197,6 +202,7 @@ def test_maps_can_lie_in_an_array(m):
 
 
 def test_a_kernel_changes_only_a_map_that_lies_in_an_array(m):
+    require_nvrtc((12, 3), "tensormap.replace")
     a, b = cu.array(X), cu.zeros(X.shape, "float")
     with pytest.raises(cu.ArgumentError, match="may change the map itself"):
         m.moved(1, 1)(tiles := cu.TensorMap(a, BOX), b)

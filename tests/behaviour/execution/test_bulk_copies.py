@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import grkernel as cu
+from tests.architectures import require_nvrtc
 from tests.hopper import module_of
 
 pytestmark = pytest.mark.usefixtures("hopper", "each_check_level")
@@ -152,6 +153,11 @@ extern "C" __global__ void narrow(Map map, int* out, int addend) {
   fetch(*address, out);
   out[threadIdx.x] += addend;
 }"""
+
+
+@pytest.fixture(autouse=True)
+def recent_ptx():
+    require_nvrtc((12, 8), "a tensor copy to shared::cta")
 
 
 def test_a_pipeline_of_bulk_copies():
