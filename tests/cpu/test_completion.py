@@ -125,6 +125,13 @@ __global__ void __cluster_dims__(2) racy(int* out) {
   own = RANK;
   out[RANK] = *REMOTE(&own, 1 - RANK);
   CLUSTER_SYNC();
+}
+__global__ void copied(CUtensorMap_st map, char bug) {
+  __shared__ alignas(128) int tile[32];
+  __shared__ CUtensorMap_st staged;
+  staged = map;
+  if (bug == 'l') STORE_2D(map, 0, 0, tile);  // l
+  if (bug == 's') STORE_2D(staged, 0, 0, tile);  // s
 }"""
 
 
@@ -228,6 +235,14 @@ def test_a_mistake_in_a_cluster(bug, message):
 def test_a_mistake_with_a_tensor_map(bug, shape, arguments, message):
     tensor_map = cu.TensorMap(cu.zeros(shape, "int"), (1, 4, 8)[-len(shape) :])
     assert_found("box", bug, message, lambda kernel: kernel(1, 1)(tensor_map, *arguments, 0))
+
+
+@pytest.mark.parametrize(
+    ("bug", "message"), [("l", "local memory.*__grid_constant__"), ("s", "in shared memory")]
+)
+def test_a_tensor_map_where_a_gpu_cannot_read_it(bug, message):
+    tensor_map = cu.TensorMap(cu.zeros((8, 8), "int"), (4, 8))
+    assert_found("copied", bug, message, lambda kernel: kernel(1, 1)(tensor_map, ord(bug)))
 
 
 def test_an_asynchronous_store_needs_its_wait_and_its_neighbours_do_not():

@@ -39,6 +39,18 @@ _RULES: dict[str, tuple[str, Callable[..., Value], str]] = {
         lambda mask, ranks: mask.eq(0) | (mask >> ranks).ne(0),
         "bad multicast mask: it must name some of the cluster's {1} blocks, and is {0:#x}",
     ),
+    "map_not_local": (
+        "u32",
+        lambda is_local: is_local.ne(0),
+        "bad tensor map: it is a copy in local memory, where a GPU cannot read it; declare the "
+        "kernel's parameter `const __grid_constant__`, and pass it on by pointer or reference",
+    ),
+    "map_not_shared": (
+        "u32",
+        lambda is_shared: is_shared.ne(0),
+        "bad tensor map: it is in shared memory, where a GPU cannot read it; copy it to global "
+        "memory with tensormap.cp_fenceproxy",
+    ),
     "map_alignment": (
         "u64",
         lambda address: (address % 64).ne(0),

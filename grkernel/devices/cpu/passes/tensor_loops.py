@@ -30,6 +30,12 @@ _REDUCIBLE = {
 _NAN_FILL = OUT_OF_BOUNDS_NAN * 0x1000100010001  # whatever the type
 _ASYNC = "bulk.async_proxy"
 
+_MAP_PLACE = """
+    .reg .b32 misplaced;
+    isspacep.local p, map; selp.u32 misplaced, 1, 0, p; require.map_not_local misplaced;
+    isspacep.shared::cluster p, map; selp.u32 misplaced, 1, 0, p; require.map_not_shared misplaced;
+    require.map_alignment map;
+"""
 _SETUP = f"""
     .reg .b32 shift, row_bytes, span, twist, pitch, rows, bytes, phase;
     .reg .b64 first_byte, end_byte;
@@ -173,7 +179,7 @@ def copy_of(op: Instruction, source: str, target: str, operation: str) -> tuple[
     op.require(rank > 2 or not is_im2col)
     tile, tile_end, tensor_end = ("source", "from", "to") if is_store else ("target", "to", "from")
     setup = [
-        "require.map_alignment map;",
+        _MAP_PLACE,
         *(_field(name, bits=64) for name in ("magic", "address", "fills_nan")),
         *map(_field, ("rank", "is_im2col", "interleave", "data_type", "swizzle")),
         *(_field(name, 0) for name in ("box", "last_index")),
