@@ -154,7 +154,7 @@ def compile_error(origin: str, log: str, options: Options, note: str) -> Compile
             log,
         )
     shown = [readable(block) for block in errors if not block.startswith(_OURS)]
-    shown = shown or reasons[:1] or [log]
+    shown = list(dict.fromkeys(shown)) or reasons[:1] or [log]  # Unrolling repeats an error.
     if len(shown) > MAX_ERRORS_IN_MESSAGE:
         more = len(shown) - MAX_ERRORS_IN_MESSAGE
         shown = [*shown[:MAX_ERRORS_IN_MESSAGE], f"... and {more} more, in this error's `log`"]

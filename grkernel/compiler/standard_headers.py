@@ -65,6 +65,7 @@ DECLARED_IN = {
     "(?:__)?half2?|__float2half\\w*|__half2float": "cuda_fp16.h",
     "(?:__)?nv_bfloat162?": "cuda_bf16.h",
     r"__nv_fp8\w*": "cuda_fp8.h",
+    "CUtensorMap": "cuda.h",
     "cu(?:Float|Double)?Complex": "cuComplex.h",
     r"curandState\w*": "curand_kernel.h",
     r"CUDART_\w+_F": "math_constants.h",

@@ -71,9 +71,12 @@ def element_type(spec: Any, where: str) -> Element:
             is_data = isinstance(spec, (list, range))
         else:
             return element_of(dtype, where)
+    advice = "; to copy data, use grkernel.array(data)" * is_data
+    if isinstance(spec, str) and any(word in spec.lower() for word in ("fp8", "e4m3", "e5m2")):
+        advice = "; the 8-bit floats are 'float8_e4m3fn' and 'float8_e5m2'"
     raise ArgumentError(
         f"{where}: expected an element type such as 'int', 'float', 'double', 'float4' or a NumPy "
-        f"dtype, got {describe(spec)}{'; to copy data, use grkernel.array(data)' * is_data}"
+        f"dtype, got {describe(spec)}{advice}"
     )
 
 

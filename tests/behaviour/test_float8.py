@@ -304,3 +304,9 @@ def test_tensors(module, dtype):
     for other in (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, torch.float8_e8m0fnu):
         with pytest.raises(cu.ArgumentError, match="not supported"):
             kernel(1, 256)(tensor.view(other))
+
+
+@pytest.mark.parametrize("name", ["fp8", "E4M3", "e5m2"])
+def test_a_guessed_name_gets_the_real_ones(name):
+    with pytest.raises(cu.ArgumentError, match="'float8_e4m3fn' and 'float8_e5m2'"):
+        cu.zeros(1, name)

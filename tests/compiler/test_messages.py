@@ -34,6 +34,7 @@ def test_warnings_can_be_silenced():
     [
         ("__global__ void k(half* a) {}", "half needs #include <cuda_fp16.h>"),
         ("__global__ void k() { curandState s; }", "needs #include <curand_kernel.h>"),
+        ("__global__ void k(CUtensorMap* m) {}", "CUtensorMap needs #include <cuda.h>"),
         ("__global__ void k(int* a) { *a = rand(); }", "no rand"),
         ('__global__ void k() { printf("a\n"); }', "raw string"),
         ("```cuda\n__global__ void k() {}\n```", "Markdown fence"),
@@ -45,6 +46,17 @@ def test_warnings_can_be_silenced():
 def test_an_error_gives_the_fix(source, advice):
     with pytest.raises(CompileError, match=advice):
         SourceUnit(source).image(CPU)
+
+
+def test_an_error_that_unrolling_repeats_is_shown_once():
+    source = """__global__ void k() {
+        #pragma unroll
+        for (int i = 0; i < 8; i++) asm volatile("wgmma.fence.sync.aligned;");
+    }"""
+    with pytest.raises(CompileError) as caught:
+        SourceUnit(source, options="-arch=sm_90").image(CPU)
+    assert str(caught.value).count("not supported") == 1
+    assert "more, in this error's" not in str(caught.value)
 
 
 def test_a_template_that_a_launch_cannot_complete():
