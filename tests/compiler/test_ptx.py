@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+import grkernel as cu
+from grkernel.compiler.binaries.assemble import assemble
 from grkernel.compiler.binaries.binary import BinaryUnit
 from grkernel.compiler.binaries.linking import linked, with_variables_at
 from grkernel.compiler.binaries.ptx import read_ptx
@@ -106,6 +108,12 @@ def test_variables_get_addresses_in_code_and_in_initialisers(tmp_path):
     assert parse_module(text).variables["p"].initial[::8] == bytes([4, 0])
     assert not parse_module(text).variables["p"].relocations
     assert assembles(text, tmp_path)
+
+
+def test_debug_code_with_bound_variables_assembles_for_hopper():
+    source = "__device__ int* cell; __global__ void k() { ++*cell; }"
+    ptx = cu.buildkernel(source, options="-G -arch=sm_90").ptx
+    assert assemble(with_variables_at(ptx, {"cell": 256}), "k", "sm_90").startswith(b"\x7fELF")
 
 
 def test_a_cached_kernel_is_described_without_the_parser(run_python):

@@ -33,7 +33,10 @@ def shareable_sizes(ptx: str) -> dict[str, int]:
 
 
 def with_variables_at(ptx: str, addresses: Mapping[str, int]) -> str:
-    """Bind variables to fixed addresses. In each function, a register shadows the variable."""
+    """Bind variables to fixed addresses. In each function, a register takes the variable's name.
+
+    The variable gets another, since from sm_90 on ptxas may crash if a register shadows it.
+    """
     hiding = "".join(f" .reg .b64 {name}; mov.u64 {name}, {at};" for name, at in addresses.items())
     module = read_module(ptx)
     defined = (function for function in module.functions.values() if function.body is not None)
@@ -41,7 +44,12 @@ def with_variables_at(ptx: str, addresses: Mapping[str, int]) -> str:
     variables = (module.variables.get(name) for each in module.directives for name in each.names)
     for text, start, _ in (each.initialiser for each in variables if each and each.initialiser):
         edits.add(scan.Edit(start, start + len(text), scan.with_addresses(text, addresses)))
-    return scan.edited(ptx, edits)
+    ptx, aside = scan.edited(ptx, edits), {name: f"{name}$unused" for name in addresses}
+    naming = (each for each in read_module(ptx).directives if each.kind in (".global", ".section"))
+    renames = (
+        scan.Edit(x.start, x.end, scan.with_names(ptx[x.start : x.end], aside)) for x in naming
+    )
+    return scan.edited(ptx, renames)
 
 
 class _Symbol(NamedTuple):
