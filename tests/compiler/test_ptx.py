@@ -111,8 +111,8 @@ def test_variables_get_addresses_in_code_and_in_initialisers(tmp_path):
 
 
 def test_debug_code_with_bound_variables_assembles_for_hopper():
-    source = "__device__ int* cell; __global__ void k() { ++*cell; }"
-    ptx = cu.buildkernel(source, options="-G -arch=sm_90").ptx
+    source = "__device__ int cell; __global__ void k() { ++cell; } __global__ void j() { ++cell; }"
+    ptx = cu.buildmodule(source, options="-G -arch=sm_90").k.ptx
     assert assemble(with_variables_at(ptx, {"cell": 256}), "k", "sm_90").startswith(b"\x7fELF")
 
 
