@@ -92,6 +92,19 @@ def threads
     a[2] = round
     same a[1..][1], round
   end
+  50.times do |round| # Also just as the thread that writes a long frame has been made.
+    strike = TracePoint.new(:c_return) do |call|
+      next unless call.self == Thread && call.method_id == :new
+
+      strike.disable
+      Thread.current.raise(Timeout::Error)
+    end
+    strike.enable
+    refused(Timeout::Error) { large.copyFrom(bytes) }
+    Thread.pass
+    a[2] = round
+    same a[1..][1], round
+  end
 end
 
 def processes

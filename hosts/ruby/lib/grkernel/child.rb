@@ -94,12 +94,16 @@ module GrKernel
 
     # Signals and timeouts do not reach another thread, so it leaves no half frame.
     def write_aside(*parts)
-      @writer = Thread.new do
-        parts.each { |part| @requests.write(part) }
-      rescue Errno::EPIPE, IOError
-        nil # The next read reports it.
-      end
+      # An exception before the assignment would leave a writer that nothing waits for.
+      Thread.handle_interrupt(Object => :never) { @writer = Thread.new { write_all(parts) } }
       finish_writing
+    end
+
+    # A thread inherits its maker's mask, and Ruby must be able to kill this one at exit.
+    def write_all(parts)
+      Thread.handle_interrupt(Object => :immediate) { parts.each { |part| @requests.write(part) } }
+    rescue Errno::EPIPE, IOError
+      nil # The next read reports it.
     end
 
     def finish_writing
