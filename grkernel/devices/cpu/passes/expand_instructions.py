@@ -13,6 +13,7 @@ from grkernel.devices.cpu.layout import round_up
 from grkernel.devices.cpu.passes.find_warp_waits import WarpWaits
 from grkernel.devices.cpu.passes.graph import Routines
 from grkernel.devices.cpu.passes.lower_instructions import lower_instruction
+from grkernel.devices.cpu.passes.rewrite import spin_until
 from grkernel.devices.cpu.workspace import RESERVED_SHARED_BYTES
 from grkernel.ptx.operands import Immediate, Label, Operand, Register, Special, Variable
 from grkernel.ptx.parse_body import assemble
@@ -26,25 +27,9 @@ _ELECT = """
     vote.sync.ballot.b32 there, 1, mask; neg.s32 lowest, there; and.b32 lowest, lowest, there;
     bfind.u32 lowest, lowest; setp.eq.u32 is_elected, lowest, %laneid; mov.u32 lane, lowest;
 """
-_TRADE = """
-    .reg .pred granted;
-again:
-    registers.{action} granted, count;
-    @granted bra done;
-    yield.spin;
-    bra again;
-done:
-"""
+_TRADE = spin_until("registers.{action} over, count;")
 _ARRIVE = ".reg .b32 ticket; named.arrive ticket, number, count, vote;"
-_WAIT = """
-    .reg .pred open;
-again:
-    named.test open|total, number, ticket;
-    @open bra opened;
-    yield.spin;
-    bra again;
-opened:
-"""
+_WAIT = spin_until("named.test over|total, number, ticket;")
 
 
 def expand_instructions(routines: Routines, threads: int, waits: WarpWaits | None) -> Routines:

@@ -8,23 +8,14 @@ from __future__ import annotations
 
 from functools import partial
 
-from grkernel.devices.cpu.passes.rewrite import Lowering, rewritten
+from grkernel.devices.cpu.passes.rewrite import Lowering, rewritten, spin_until
 from grkernel.devices.cpu.variant import Variant
 from grkernel.devices.cpu.workspace import RANK_BYTES
 from grkernel.ptx.operands import Register
 from grkernel.ptx.parse_body import assemble
 from grkernel.ptx.syntax import Instruction, Statement, make
 
-_WAIT = """
-    .reg .pred open;
-again:
-    cluster.test open;
-    @open bra opened;
-    yield.spin;
-    bra again;
-opened:
-    cluster.pass;
-"""
+_WAIT = spin_until("cluster.test over;") + "cluster.pass;"
 # Programs map addresses for ranks that they never use, so only a use of one can be a fault.
 _MAP = f"""
     .reg .b32 bounded, start;

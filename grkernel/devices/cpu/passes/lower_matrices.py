@@ -17,18 +17,14 @@ from grkernel.devices.cpu.groups import WARP_SIZE
 from grkernel.devices.cpu.matrix import forms
 from grkernel.devices.cpu.matrix.fragments import ELEMENT_BITS, Fragment
 from grkernel.devices.cpu.matrix.warpgroups import WARPS, async_product_of
+from grkernel.devices.cpu.passes.rewrite import spin_until
 from grkernel.ptx.operands import Immediate, Label, Operand, Register
 from grkernel.ptx.parse_body import assemble
 from grkernel.ptx.syntax import Instruction, Statement, make
 
-_WAIT = """
-    .reg .pred over, first;
-again:
-    warpgroup.wait_group over|first, pending;
-    @over bra done;
-    yield.spin;
-    bra again;
-done:
+_WAIT = f"""
+    .reg .pred first;
+    {spin_until("warpgroup.wait_group over|first, pending;")}
     warpgroup.met _, first;
 """
 _READ_OPERAND = """

@@ -21,3 +21,8 @@ def rewritten(code: list[Statement], lower: Callable[[Instruction], Lowering]) -
         else:
             result += new
     return result
+
+
+def spin_until(test: str) -> str:
+    """PTX that lets other threads run until `test`, which is PTX too, sets the predicate `over`."""
+    return f".reg .pred over; again: {test} @over bra done; yield.spin; bra again; done: "
